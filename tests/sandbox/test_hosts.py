@@ -225,3 +225,13 @@ def test_nothing_outlives_the_owner(base, tmp_path, ending):
     eventually(lambda: not still_running(family))
     assert not cgroup.exists()
     assert list(tmp_path.glob("disk-*")) == []
+
+
+def test_only_a_host_that_is_asked_to_sync_does_so(host, base, network, tmp_path):
+    def shortcuts(host):
+        settings = sh(host, "findmnt -no OPTIONS /; find /etc/dpkg -type f -exec cat {} +")
+        return [word for word in ("volatile", "force-unsafe-io") if word in settings]
+
+    with Host(base, tmp_path, network, syncs=True) as syncing:
+        assert shortcuts(syncing) == []
+    assert shortcuts(host) == ["volatile", "force-unsafe-io"]

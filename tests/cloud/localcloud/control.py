@@ -67,6 +67,10 @@ class Control:
         """Sets whether instances launched from now on reach the package mirror."""
         self._ask("mirror", on=on)
 
+    def syncing(self, on: bool) -> None:
+        """Sets whether instances launched from now on sync their disks, as real ones do."""
+        self._ask("syncing", on=on)
+
     def schedule(self, on: bool) -> None:
         """Sets whether scheduled rules fire by themselves."""
         self._ask("schedule", on=on)

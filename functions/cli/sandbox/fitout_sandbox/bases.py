@@ -17,9 +17,12 @@ DEFAULT_SUITE = "bookworm"
 # What every cloud image has and playbooks take for granted, short of Python.
 _PACKAGES = "systemd,systemd-sysv,dbus,ca-certificates,curl,sudo,iproute2,procps"
 
+# The file that stops dpkg from syncing what it unpacks.
+DPKG_SETTINGS = "etc/dpkg/dpkg.cfg.d/fitout"
+
 # A throwaway disk needs no fsync, translations or compressed indexes, which are most of apt's time.
 _SETTINGS = {
-    "etc/dpkg/dpkg.cfg.d/fitout": "force-unsafe-io\n",
+    DPKG_SETTINGS: "force-unsafe-io\n",
     "etc/apt/apt.conf.d/50fitout": 'Acquire::Languages "none";\nDir::Cache::srcpkgcache "";\n',
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import rootfs
+from .bases import DPKG_SETTINGS
 from .codes import Code
 from .errors import SYSTEM_PATH, SandboxError, require_root, run_tool, tool
 from .network import MIRROR_PORT, Network
@@ -37,7 +38,8 @@ class Host:
 
     `binds` maps this machine's files or folders to read-only places in the host. `secrets` maps files
     under /run to their content, which only root can read and which never reaches a disk. Without
-    `await_services`, commands can run while the host is still booting, as the SSM agent's do.
+    `await_services`, commands can run while the host is still booting, as the SSM agent's do. With `syncs`,
+    dpkg syncs what it writes and every sync reaches the machine's disk, as on a cloud image.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Host:
         binds: Mapping[Path, str] | Mapping[str, str] | None = None,
         secrets: Mapping[str, bytes] | None = None,
         await_services: bool = True,
+        syncs: bool = False,
     ) -> None:
         self.hostname = hostname
         self.address = network.new_address()
@@ -58,6 +61,7 @@ class Host:
         self._binds = {str(Path(source).absolute()): str(to) for source, to in (binds or {}).items()}
         self._secrets = {path: content.hex() for path, content in (secrets or {}).items()}
         self._awaits_services = await_services
+        self._syncs = syncs
         self._supervisor: subprocess.Popen[str] | None = None
         self._boot: dict[str, Any] | None = None
         self._lock = threading.Lock()
@@ -227,7 +231,9 @@ class Host:
             text=True,
             start_new_session=True,
         )
-        self._ask_supervisor(do="mount", base=str(self._base))
+        self._ask_supervisor(do="mount", base=str(self._base), syncs=self._syncs)
+        if self._syncs:
+            rootfs.entry(self._disk, f"/{DPKG_SETTINGS}").unlink(missing_ok=True)
         name_server = self._network.name_server
         files = {
             "/etc/hostname": f"{self.hostname}\n",

@@ -139,14 +139,14 @@ def _own_cgroup() -> Path:
     return Path(top + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
 
 
-def _mount_disk(base: str) -> None:
+def _mount_disk(base: str, *, syncs: bool) -> None:
     for name in ("base", "changes", "work", "root"):
         Path(name).mkdir(exist_ok=True)
     shutil.copymode(base, "changes")
     # The names are relative, because overlayfs gives commas and colons in a path a meaning.
     kernel.bind(base, "base")
-    # Without `volatile`, unmounting a throwaway disk waits for the machine's whole file system to sync.
-    options = "lowerdir=base,upperdir=changes,workdir=work,volatile"
+    # `volatile` ignores every sync. Without it, unmounting waits for the machine's whole file system to sync.
+    options = "lowerdir=base,upperdir=changes,workdir=work" + ("" if syncs else ",volatile")
     kernel.mount("overlay", "root", "overlay", options=options)
 
 
@@ -173,7 +173,7 @@ def main() -> None:
                     boot = None
                     ending.power_off(gently=True)
                 if request["do"] == "mount":
-                    _mount_disk(request["base"])
+                    _mount_disk(request["base"], syncs=request["syncs"])
                 elif request["do"] == "start":
                     boot = _Boot(request)
                     answer = {"pid": boot.power_on(request), "cgroup": str(boot.cgroup)}

@@ -43,6 +43,7 @@ class Hardware:
     workdir: Path
     endpoint: str
     faults: Faults
+    syncs: bool = False
     # Whether the instance's role lets its agent register.
     agent_allowed: Callable[["Instance"], bool] = lambda _: True
 
@@ -202,7 +203,8 @@ class Instance:
             self.host = None
             self.address: str = address or self.hardware.network.new_address()
             return
-        self.host = Host(self.image.disk, self.hardware.workdir / self.id, self.hardware.network)
+        hardware = self.hardware
+        self.host = Host(self.image.disk, hardware.workdir / self.id, hardware.network, syncs=hardware.syncs)
         self.address = self.host.address = address or self.host.address
         self.host.hostname = f"ip-{self.address.replace('.', '-')}"
 

@@ -68,6 +68,9 @@ class ControlApi:
     async def mirror(self, on: bool) -> None:
         self._state.fleet.hardware.network.mirror = on
 
+    async def syncing(self, on: bool) -> None:
+        self._state.fleet.hardware.syncs = on
+
     async def schedule(self, on: bool) -> None:
         self._state.schedule.paused = not on
 

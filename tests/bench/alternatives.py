@@ -1,117 +1,80 @@
-"""Other ways to run the 40-task playbook on a new host. Only what each must do after boot is timed."""
+"""Runs a project with an Ansible that is already installed on a new host, with or without Mitogen."""
 
+import hashlib
 import os
+import shutil
 import subprocess
 import time
-import tomllib
-from dataclasses import dataclass
+from contextlib import contextmanager
 
-from bench.rig import LOCK, PROJECT
-from fitout_sandbox import Host
+from bench import runs
+from bench.rig import BenchError
+from fitout_sandbox import Host, Network
 from fitout_sandbox.bases import cached
 from fitout_sandbox.errors import SYSTEM_PATH
 from localcloud.tools import REPOSITORY
-from support.bases import base_with, dev_cache
+from support.bases import cloud_image_base, dev_cache
 
-LOCAL = "-i localhost, -c local site.yml"
-
-
-@dataclass(frozen=True)
-class Alternative:
-    """`prepare` and `timed` are shell scripts, run in the project's folder."""
-
-    timed: str
-    packages: tuple[str, ...] = ("python3",)
-    prepare: str = ""
-
-
-INSTALLED_BARE = Alternative(
-    f'"$ANSIBLE/ansible-playbook" {LOCAL} -e ansible_python_interpreter="$ANSIBLE/python"', packages=()
-)
-INSTALLED = Alternative(f'"$ANSIBLE/ansible-playbook" {LOCAL}')
-PIP = Alternative(f"""
-    "$PYTHON" -m venv /opt/ansible
-    /opt/ansible/bin/pip install --no-index --find-links "$WHEELS" ansible-core
-    /opt/ansible/bin/ansible-playbook {LOCAL}
-""")
-PULL = Alternative(
-    '"$ANSIBLE/ansible-pull" -U file:///srv/project -i localhost, site.yml',
-    packages=("python3", "git", "openssh-server"),
-    prepare="git init -q && git add . && git -c user.name=bench -c user.email=bench@localhost commit -qm all",
-)
-PUSH = Alternative(
-    """
-    export ANSIBLE_PIPELINING=true ANSIBLE_SSH_ARGS='-o ControlMaster=auto -o ControlPersist=60s'
-    "$ANSIBLE/ansible-playbook" -i 127.0.0.1, -c ssh site.yml
-    """,
-    packages=PULL.packages,
-    prepare="""
-    ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519
-    cp ~/.ssh/id_ed25519.pub ~/.ssh/authorized_keys
-    systemctl start ssh
-    ssh-keyscan 127.0.0.1 >~/.ssh/known_hosts
-    """,
-)
+# Debian's own is too old for the default ansible-core. This is the series of fitout's runtime.
+PYTHON = "3.13"
+PROJECT, INVENTORY = "/var/project", "/var/hosts.ini"
 
 
 class Installation:
-    """conda-forge's CPython, as in fitout's runtime, with the packages of fitout's lock but for Mitogen."""
+    """conda-forge's CPython with the packages of the project's lock, all with their bytecode."""
 
-    def __init__(self):
-        install = [REPOSITORY / "tools/conda-install", "python=3.13", "pip"]
+    def __init__(self, project):
+        self._project = project
+        self._files = project.unpack_bundle()
+        install = [REPOSITORY / "tools/conda-install", f"python={PYTHON}", "pip"]
         self._prefix = subprocess.check_output(install, text=True).strip()
-        self._python = f"{self._prefix}/bin/python3"
-        locked = tomllib.loads(LOCK.read_text())["python"]["packages"]
-        versions = {each["name"]: each["version"] for each in locked if each["name"] != "mitogen"}
-        pins = [f"{name}=={version}" for name, version in versions.items()]
-        self.version = versions["ansible-core"]
+        self._folder = _virtual_environment(self._prefix, project.pins())
 
-        def download(folder):
-            self._run("-m", "pip", "download", "-q", "--only-binary=:all:", "--dest", folder, *pins)
+    @contextmanager
+    def host(self, work, syncs, strategy):
+        """Boots a host, and gives a function that runs the playbooks there."""
+        # A virtual environment works only beside the Python that it was made with.
+        binds = {str(folder): str(folder) for folder in (self._prefix, self._folder)}
+        with (
+            Network(work, mirror=True) as network,
+            Host(cloud_image_base(), work, network, binds=binds, syncs=syncs) as host,
+        ):
+            shutil.copytree(self._files, host.path(PROJECT), symlinks=True)
+            host.write(INVENTORY, self._project.inventory().encode())
+            yield lambda: self._run(host, strategy)
 
-        self._wheels = cached(dev_cache() / "bench" / "+".join(versions.values()), download)
-        # Hosts see this Python read-only, so it could not save its bytecode there.
-        self._run("-m", "compileall", "-qq", "-x", "/test/|/lib2to3/", f"{self._prefix}/lib/python3.13")
-
-    def _run(self, *arguments):
-        subprocess.run([self._python, *arguments], check=True)
-
-    def install_ansible(self, folder):
-        self._ansible = folder
-        self._run("-m", "venv", folder)
-        wheels = ["--no-index", "--find-links", self._wheels]
-        subprocess.run([folder / "bin/pip", "install", "-q", *wheels, "ansible-core"], check=True)
-
-    def seconds(self, alternative, network, work):
-        # A virtual environment works only where it was made.
-        binds = {str(folder): str(folder) for folder in (self._prefix, self._ansible, self._wheels)}
-        env = {
+    def _run(self, host, strategy):
+        env = self._project.search_paths() | {
             "PATH": SYSTEM_PATH,
             "HOME": "/root",
             "LANG": "C.UTF-8",
-            "PYTHON": self._python,
-            "ANSIBLE": f"{self._ansible}/bin",
-            "WHEELS": str(self._wheels),
+            "ANSIBLE_STRATEGY": strategy,
         }
-        with Host(base_with(*alternative.packages), work, network, binds=binds) as host:
-            for file in filter(os.path.isfile, PROJECT.rglob("*")):
-                host.write(f"/srv/project/{file.relative_to(PROJECT)}", file.read_bytes())
-            _shell(host, alternative.prepare, env)
-            os.sync()
-            began = time.monotonic()
-            _shell(host, alternative.timed, env)
-            seconds = time.monotonic() - began
-            assert_provisioned(host.path)
-        return seconds
+        if strategy != "linear":
+            plugins = f"lib/python{PYTHON}/site-packages/ansible_mitogen/plugins/strategy"
+            env["ANSIBLE_STRATEGY_PLUGINS"] = str(self._folder / plugins)
+        command = [self._folder / "bin/python", self._folder / "bin/ansible-playbook", "-i", INVENTORY]
+        steps, log = list(self._project.arguments_of_steps()), ""
+        os.sync()
+        began = time.monotonic()
+        for arguments in steps:
+            done = host.run([*command, *arguments], env, PROJECT, input="", capture_output=True, text=True)
+            if done.returncode:
+                raise BenchError(f"Ansible failed on {arguments[-1]}:\n{done.stdout[-2000:]}{done.stderr}")
+            log += done.stdout
+        return runs.checked(self._project.shape, time.monotonic() - began, log, host.path)
 
 
-def _shell(host, script, env):
-    done = host.run(
-        ["sh", "-ec", script], env, "/srv/project", stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    assert done.returncode == 0, f"{script} failed:\n{done.stdout}{done.stderr}"
+def _virtual_environment(prefix, pins):
+    def build(folder):
+        def run(*command):
+            subprocess.run(command, check=True)
 
+        python = f"{prefix}/bin/python3"
+        # Hosts see this Python read-only, so it could not save its bytecode there.
+        run(python, "-m", "compileall", "-qq", "-x", "/test/|/lib2to3/", f"{prefix}/lib/python{PYTHON}")
+        run(python, "-m", "venv", folder)
+        run(folder / "bin/python", "-m", "pip", "install", "-q", "--only-binary=:all:", "--no-deps", *pins)
 
-def assert_provisioned(path):
-    """Ansible also exits 0 when no host matches. The playbook's last handler makes this file."""
-    assert path("/var/lib/app/stamp").exists(), "the playbook did not run to its end"
+    digest = hashlib.sha256(" ".join([prefix, *pins]).encode()).hexdigest()[:16]
+    return cached(dev_cache() / "bench" / digest, build)

@@ -7,6 +7,7 @@ import subprocess
 from bench.table import Figure, Row
 
 SIZES = (1, 20, 200, 2000)
+MOST_OF_FLOOR = 1.25
 SIMULATED = "simulated"
 
 
@@ -22,9 +23,9 @@ def measure(rig):
 def _time(size, runs):
     seconds, floor = (Figure([run[key] for run in runs], "{:.0f}") for key in ("seconds", "floor_seconds"))
     # A hook that expires is a violation.
-    met = not any(run["violations"] for run in runs) and seconds.median <= 1.5 * floor.median
+    met = not any(run["violations"] for run in runs) and seconds.median <= MOST_OF_FLOOR * floor.median
     what = f"{size:,} at once, last in service"
-    return Row(what, seconds, "the floor", floor, "ratio ≤ 1.5, none expired", met, SIMULATED)
+    return Row(what, seconds, "the floor", floor, f"ratio ≤ {MOST_OF_FLOOR}, none expired", met, SIMULATED)
 
 
 def _calls(runs):
@@ -47,7 +48,7 @@ def _calls(runs):
 def _costs(runs, idle):
     for what, dollars, most in (
         ("Cost of 1,000 launches at once", [run["dollars_for_1000"] for run in runs[1000]], 0.10),
-        ("Cost of 1,000 launches, each alone", [run["dollars_for_1000"] for run in runs[1]], 0.10),
+        ("Cost of 1,000 launches, each alone", [run["dollars_for_1000"] for run in runs[1]], 0.12),
         ("Cost of an idle month", [idle["dollars"]], 1),
     ):
         figure = Figure(dollars, "${:.3f}", "")

@@ -8,56 +8,98 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import bursts, dead_time, function, provisioning, publishing
-from bench.rig import Builds, Rig
+from bench import bursts, dead_time, function, logs, memory, provisioning, publishing, shapes
+from bench.rig import BenchError, Builds, Choice, Rig
 from bench.table import render
 from fitout_sandbox import SandboxError
 from localcloud.tools import REPOSITORY, CloudError, binaries
 
 MEASURES = {
     "provisioning": provisioning.measure,
+    "memory": memory.measure,
     "dead-time": dead_time.measure,
     "function": function.measure,
     "bursts": bursts.measure,
     "publishing": publishing.measure,
+    "logs": logs.measure,
 }
+SYNCING = {"on": [True], "off": [False], "both": [True, False]}
+USUAL_CONTENDERS = ["fitout", "stock", "mitogen"]
 
 
 def main():
+    options = _options()
+    names = options.only or (["provisioning"] if options.shape or options.project else MEASURES)
+    began, load, rows, fault = time.monotonic(), os.getloadavg()[0], [], None
+    with tempfile.TemporaryDirectory(prefix="fitout-bench-") as folder:
+        work = Path(folder)
+        rig = Rig(_builds(options.binaries, work), work, options.rounds, _choice(options))
+        try:
+            for name in dict.fromkeys(names):
+                print(f"Measuring {name}", file=sys.stderr)
+                rows += MEASURES[name](rig)
+        except (BenchError, CloudError, SandboxError) as error:
+            fault = f"error[bench-failed]: cannot measure {name}: {error}"
+    if rows:
+        print(render(rows))
+        print(
+            f"\n{_processor()}, {len(os.sched_getaffinity(0))} cores, load {load:.1f} at the start. "
+            f"It took {time.monotonic() - began:.0f} s."
+        )
+    return fault
+
+
+def _options():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
-    parser.add_argument("--only", action="append", choices=MEASURES, help="may be repeated")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: %(default)s")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--only", action="append", choices=MEASURES, help="may be repeated")
+    add("--rounds", type=int, default=3, metavar="N", help="default: %(default)s")
+    add(
         "--binaries",
         type=Path,
         metavar="FOLDER",
         help="take fitout and bootstrap from here, with the checkout's template, instead of from dist/",
     )
+    about = "Without --only, a --shape or --project leaves out all but provisioning."
+    add = parser.add_argument_group("what provisioning and memory run", about).add_argument
+    add("--shape", action="append", choices=shapes.SHAPES, help="may be repeated; default: all")
+    add("--project", action="append", type=Path, metavar="FOLDER", help="another project; may be repeated")
+    add("--group", help="the group of --project to launch; default: its first")
+    add = parser.add_argument_group("how provisioning runs it").add_argument
+    add("--syncing", choices=SYNCING, default="both", help="of hosts' disks; default: %(default)s")
+    add(
+        "--contender",
+        action="append",
+        choices=provisioning.CONTENDERS,
+        help=f"may be repeated; default: {', '.join(USUAL_CONTENDERS)}",
+    )
+    add("--fresh-only", action="store_true", help="leave out the second run, which has nothing to change")
+    add("--samples", type=Path, metavar="FILE", help="keep the times here, and show those of other cases too")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    return options
 
-    began, load, rows = time.monotonic(), os.getloadavg()[0], []
-    with tempfile.TemporaryDirectory(prefix="fitout-bench-") as folder:
-        work = Path(folder)
-        rig = Rig(_builds(options.binaries, work), work, options.rounds)
-        try:
-            for name in dict.fromkeys(options.only or MEASURES):
-                print(f"Measuring {name}", file=sys.stderr)
-                rows += MEASURES[name](rig)
-        except (CloudError, SandboxError) as error:
-            return f"error[bench-failed]: cannot measure {name}: {error}"
-    print(render(rows))
-    print(
-        f"\n{_processor()}, {len(os.sched_getaffinity(0))} cores, load {load:.1f} at the start. "
-        f"It took {time.monotonic() - began:.0f} s."
+
+def _choice(options):
+    chosen = [shapes.SHAPES[name] for name in dict.fromkeys(options.shape or [])]
+    chosen += [shapes.of_folder(folder, options.group) for folder in options.project or []]
+    if len({shape.name for shape in chosen}) < len(chosen):
+        sys.exit("error[bench-same-name]: two of the projects have the same name; rename a folder")
+    return Choice(
+        shapes=chosen or list(shapes.SHAPES.values()),
+        syncing=SYNCING[options.syncing],
+        contenders=options.contender or USUAL_CONTENDERS,
+        is_fresh_only=options.fresh_only,
+        samples=options.samples,
     )
-    return 0
 
 
 def _builds(folder, work):
     sim = binaries().with_name("sim") / "fitout-sim"
     if folder:
+        if not sim.is_file():
+            sim = folder.absolute() / "fitout-sim"
         builds = Builds(folder.absolute() / "fitout", folder.absolute() / "bootstrap", sim, None)
     else:
         archives = list(REPOSITORY.glob("dist/fitout-*.tar.gz"))

@@ -44,7 +44,7 @@ def measure(rig):
         ]
     )
     kind = "measured; the sample computed"
-    return [Row("Dead time", ours, "AWS's sample", sample, "under 2 s", ours.median < 2, kind)]
+    return [Row("Dead time", ours, "AWS's sample", sample, "under 1 s", ours.median < 1, kind)]
 
 
 def _overslept(seconds):

@@ -1,80 +1,98 @@
-"""From a new host to the end of the 40-task playbook."""
+"""From a new host to the end of a project's playbooks, and the same again with nothing to change."""
 
-import os
-from collections import defaultdict
-from functools import partial
+import itertools
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
-from bench import alternatives
-from bench.rig import GROUP, answered, first_times, report
+from bench.alternatives import Installation
+from bench.instances import instance_of
+from bench.project import Project
+from bench.rig import BenchError, report
+from bench.samples import Samples
+from bench.shapes import SHAPES
 from bench.table import Figure, Row, held_to_ratio
-from fitout_sandbox import Network
-from support.bases import base_with
-from support.launches import launch
-from support.waiting import eventually
 
-BARE_AMI, PYTHON_AMI = "ami-12345678", "ami-00000000000000003"
-# The slow contenders would take most of the run, and their targets are the least close.
-SLOW_ROUNDS = 2
+CONTENDERS = {
+    "fitout": "fitout",
+    "stock": "stock Ansible",
+    "mitogen": "Ansible with Mitogen",
+    "unaccelerated": "fitout with `accelerate = false`",
+}
+STRATEGIES = {"stock": "linear", "mitogen": "mitogen_linear"}
+PASSES = ("fresh", "again")
 
 
 def measure(rig):
-    installation = alternatives.Installation()
-    installation.install_ansible(rig.work / "ansible")
-    fast, stock = rig.project("fast"), rig.project("stock", "\n[runtime]\naccelerate = false\n")
-    samples = defaultdict(list)
-    with rig.stack() as stack, Network(rig.work / "network", mirror=False) as network:
-        stack.cloud.add_ami(PYTHON_AMI, base_with("python3"))
-        stack.create_group(GROUP)
-        other = partial(installation.seconds, network=network, work=rig.work / "host")
-        every_round = {
-            "bare": partial(_launch, stack, fast, BARE_AMI),
-            "installed, bare": partial(other, alternatives.INSTALLED_BARE),
-            "python3": partial(_launch, stack, fast, PYTHON_AMI),
-            "installed, python3": partial(other, alternatives.INSTALLED),
-        }
-        slow = {
-            "pip": partial(other, alternatives.PIP),
-            "pull": partial(other, alternatives.PULL),
-            "push": partial(other, alternatives.PUSH),
-            "unaccelerated": partial(_launch, stack, stock, PYTHON_AMI),
-        }
-        for number in range(rig.rounds):
-            for name, run in (every_round | (slow if number < SLOW_ROUNDS else {})).items():
-                samples[name].append(run())
-                report(name, samples[name][-1])
-    return _rows({name: Figure(seconds) for name, seconds in samples.items()})
+    choice, samples = rig.choice, Samples(rig.choice.samples)
+    with _hosts(rig) as host:
+        for _, shape, syncs, contender in itertools.product(
+            range(rig.rounds), choice.shapes, choice.syncing, choice.contenders
+        ):
+            with host(shape.name, syncs, contender) as run_playbooks:
+                for name in PASSES[: 1 if choice.is_fresh_only else None]:
+                    run, case = run_playbooks(), _case(shape, name, syncs, contender)
+                    report(f"{case} ({run.tasks})", run.seconds)
+                    if name == "again" and run.changed:
+                        _object(shape, f"{case} changed something")
+                    samples.add(case, run)
+    shapes = SHAPES | {shape.name: shape for shape in choice.shapes}
+    cases = itertools.product(shapes.values(), PASSES, (True, False))
+    return [row for case in cases for row in _rows(samples, *case)]
 
 
-def _launch(stack, project, image):
-    cloud = stack.cloud
-    stack.publish(project)
-    stack.ec2.create_launch_template_version(
-        LaunchTemplateName=GROUP, SourceVersion="1", LaunchTemplateData={"ImageId": image}
-    )
-    os.sync()
-    (instance,) = launch(stack, GROUP)
-    eventually(lambda: answered(cloud, instance), f"the launch of {instance}")
-    alternatives.assert_provisioned(partial(cloud.path, instance))
-    assert cloud.path(instance, "/usr/bin/python3").exists() == (image == PYTHON_AMI)
-    stack.scale(GROUP, 0)
-    eventually(lambda: cloud.instances(GROUP)[-1]["state"] == "terminated", f"the end of {instance}")
-    times = first_times(cloud, instance)
-    return times["script-end"] - times["script-start"]
+@contextmanager
+def _hosts(rig):
+    """Gives a function that opens a contender's fresh host. Nothing is set up until a contender needs it."""
+    shapes = {shape.name: shape for shape in rig.choice.shapes}
+
+    @cache
+    def stack():
+        return opened.enter_context(rig.stack())
+
+    @cache
+    def project(name, accelerate):
+        return Project(rig, shapes[name], f"{name}-{'on' if accelerate else 'off'}", accelerate)
+
+    @cache
+    def installation(name):
+        return Installation(project(name, True))
+
+    @contextmanager
+    def host(name, syncs, contender):
+        if contender in STRATEGIES:
+            with installation(name).host(rig.work / "host", syncs, STRATEGIES[contender]) as run:
+                yield run
+        else:
+            with instance_of(stack(), project(name, contender == "fitout"), syncs) as instance:
+                yield instance.run
+
+    with ExitStack() as opened:
+        yield host
 
 
-def _rows(figures):
-    rows = []
-    for host, name in (("no Python", "bare"), ("Debian's Python", "python3")):
-        ours, installed = figures[name], figures[f"installed, {name}"]
-        rows.append(held_to_ratio(f"40 tasks, {host}", ours, "Ansible, already installed", installed, 0.5))
-        met = ours.median <= 0.25 * installed.median
-        rows.append(Row("The same", ours, "the same", installed, "goal: ratio ≤ 0.25", met))
-    ours = figures["python3"]
-    rows.append(held_to_ratio("The same", ours, "pip at boot, then Ansible", figures["pip"], 0.3))
-    for beside, name in (("`ansible-pull`", "pull"), ("a push over SSH", "push")):
-        rows.append(Row("The same", ours, beside, figures[name], "ahead", ours.median < figures[name].median))
-    unaccelerated, installed = figures["unaccelerated"], figures["installed, python3"]
-    return [
-        *rows,
-        Row("The same, `accelerate = false`", unaccelerated, "Ansible, already installed", installed),
-    ]
+def _case(shape, name, syncs, contender=None):
+    return ", ".join(filter(None, [shape.name, name, "syncing" if syncs else "no syncing", contender]))
+
+
+def _object(shape, fault):
+    """Our own playbooks must be sound. Someone else's are measured as they are."""
+    if shape.is_ours:
+        raise BenchError(fault)
+    print(f"  Note: {fault}", file=sys.stderr)
+
+
+def _rows(samples, shape, name, syncs):
+    what = _case(shape, name, syncs)
+    runs = {each: found for each in CONTENDERS if (found := samples.of(_case(shape, name, syncs, each)))}
+    if len({(run.ok, run.skipped) for found in runs.values() for run in found}) > 1:
+        _object(shape, f"the runs of {what} did not all run and skip the same number of tasks")
+    figures = {contender: Figure([run.seconds for run in found]) for contender, found in runs.items()}
+    ours, targets = figures.pop("fitout", None), shape.fresh if name == "fresh" else shape.again
+    if ours and not figures:
+        yield Row(what, ours)
+    for contender, theirs in figures.items():
+        if ours and contender in targets:
+            yield held_to_ratio(what, ours, CONTENDERS[contender], theirs, targets[contender])
+        else:
+            yield Row(what, ours, CONTENDERS[contender], theirs)

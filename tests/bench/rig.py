@@ -1,19 +1,20 @@
 """The builds that are measured, and what every measure needs around them."""
 
 import os
-import shutil
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.shapes import SHAPES, Shape
 from localcloud import Cloud
-from support.projects import PLAYBOOKS
 from support.stack import Stack
 
-PROJECT = Path(__file__).with_name("project")
-LOCK = PLAYBOOKS / "web/fitout.lock"
 GROUP = "bench"
+
+
+class BenchError(Exception):
+    """Something that leaves nothing to measure, or would make a figure untrue."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,22 @@ class Builds:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """Which runs of playbooks to make, and the file that keeps their times."""
+
+    shapes: list[Shape]
+    syncing: list[bool]
+    contenders: list[str]
+    is_fresh_only: bool
+    samples: Path | None
+
+
+@dataclass(frozen=True)
 class Rig:
     builds: Builds
     work: Path
     rounds: int
+    choice: Choice
 
     @contextmanager
     def stack(self):
@@ -37,13 +50,9 @@ class Rig:
             cloud.env["PATH"] = f"{self.builds.command.parent}{os.pathsep}{cloud.env['PATH']}"
             yield Stack(cloud)
 
-    def project(self, name, settings=""):
-        """A copy of the 40-task project, with `settings` added to its fitout.toml."""
-        folder = shutil.copytree(PROJECT, self.work / name)
-        shutil.copy(LOCK, folder)
-        with (folder / "fitout.toml").open("a") as config:
-            config.write(settings)
-        return folder
+    def project(self, name):
+        """A copy of the 40-task project."""
+        return SHAPES["small"].copy(self.work / name)
 
 
 def first_times(cloud, instance):

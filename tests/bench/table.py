@@ -27,7 +27,7 @@ class Figure:
 @dataclass(frozen=True)
 class Row:
     what: str
-    figure: Figure
+    figure: Figure | None
     beside: str = ""
     baseline: Figure | None = None
     target: str = ""
@@ -36,10 +36,10 @@ class Row:
 
     def cells(self):
         divisor = self.baseline and self.baseline.median
-        ratio = f"{self.figure.median / divisor:.2f}" if divisor else ""
+        ratio = f"{self.figure.median / divisor:.3f}" if self.figure and divisor else ""
         met = {True: "yes", False: "**no**", None: ""}[self.met]
-        baseline = str(self.baseline or "")
-        return self.what, str(self.figure), self.beside, baseline, ratio, self.target, met, self.kind
+        figure, baseline = str(self.figure or ""), str(self.baseline or "")
+        return self.what, figure, self.beside, baseline, ratio, self.target, met, self.kind
 
 
 def held_to_ratio(what, figure, beside, baseline, most, kind="measured"):

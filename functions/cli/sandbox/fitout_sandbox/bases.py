@@ -17,13 +17,14 @@ DEFAULT_SUITE = "bookworm"
 # What every cloud image has and playbooks take for granted, short of Python.
 _PACKAGES = "systemd,systemd-sysv,dbus,ca-certificates,curl,sudo,iproute2,procps"
 
-# The file that stops dpkg from syncing what it unpacks.
+# The files of a base that make installs cheaper than on a cloud image.
 DPKG_SETTINGS = "etc/dpkg/dpkg.cfg.d/fitout"
+APT_SETTINGS = "etc/apt/apt.conf.d/50fitout"
 
 # A throwaway disk needs no fsync, translations or compressed indexes, which are most of apt's time.
 _SETTINGS = {
     DPKG_SETTINGS: "force-unsafe-io\n",
-    "etc/apt/apt.conf.d/50fitout": 'Acquire::Languages "none";\nDir::Cache::srcpkgcache "";\n',
+    APT_SETTINGS: 'Acquire::Languages "none";\nDir::Cache::srcpkgcache "";\n',
 }
 
 # Where an ELF header has `e_machine`, and the names of the two values that fitout supports.

@@ -1,0 +1,5 @@
+- name: Reload systemd
+  ansible.builtin.systemd: {daemon_reload: true}
+
+- name: Restart the journal
+  ansible.builtin.systemd: {name: systemd-journald, state: restarted}

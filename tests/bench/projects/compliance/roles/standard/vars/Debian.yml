@@ -1,0 +1,2 @@
+standard_scheduler: cron
+standard_privilege_package: sudo

@@ -1,0 +1,2 @@
+ssh_packages: [openssh-server, openssh-client]
+ssh_service: ssh

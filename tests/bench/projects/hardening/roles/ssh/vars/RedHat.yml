@@ -1,0 +1,2 @@
+ssh_packages: [openssh-server, openssh-clients]
+ssh_service: sshd

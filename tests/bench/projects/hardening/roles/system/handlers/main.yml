@@ -1,0 +1,2 @@
+- name: Reload systemd
+  ansible.builtin.systemd: {daemon_reload: true}

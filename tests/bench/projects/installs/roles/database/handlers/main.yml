@@ -1,0 +1,2 @@
+- name: Restart PostgreSQL
+  ansible.builtin.service: {name: "{{ database_service }}", state: restarted}

@@ -1,0 +1,2 @@
+- name: Install PostgreSQL
+  ansible.builtin.dnf: {name: "{{ database_packages }}"}

@@ -1,0 +1,2 @@
+- name: Restart PHP
+  ansible.builtin.service: {name: "{{ php_service }}", state: restarted}

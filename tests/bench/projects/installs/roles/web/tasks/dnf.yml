@@ -1,0 +1,2 @@
+- name: Install nginx
+  ansible.builtin.dnf: {name: "{{ web_packages }}"}

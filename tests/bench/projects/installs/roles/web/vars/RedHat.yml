@@ -1,0 +1,1 @@
+web_os: {user: nginx, packages: [nginx], sites: /etc/nginx/conf.d}

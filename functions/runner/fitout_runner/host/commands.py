@@ -15,15 +15,23 @@ LAST_OUTPUT_SECONDS = 1
 
 def capture(command: Sequence[str], stdin: bytes) -> tuple[int, bytes, bytes]:
     """Returns the exit code, the standard output and the standard error."""
+    return finish(start(command), stdin)
+
+
+def start(command: Sequence[str]) -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
-    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+
+
+def finish(process: subprocess.Popen[bytes], stdin: bytes) -> tuple[int, bytes, bytes]:
     assert process.stdout and process.stderr
     ended, announce_end = os.pipe()
-    threading.Thread(target=_feed_and_wait, args=(process, stdin, announce_end), daemon=True).start()
+    feeder = threading.Thread(target=_feed_and_wait, args=(process, stdin, announce_end), daemon=True)
+    feeder.start()
     with process.stdout, process.stderr, os.fdopen(ended):
-        stdout, stderr = _read(
-            {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}, ended
-        )
+        stdout, stderr, _ = read(process.stdout.fileno(), process.stderr.fileno(), ended)
+    # The controller may fork next, and must have no other thread then.
+    feeder.join()
     return process.wait(), stdout, stderr
 
 
@@ -34,8 +42,10 @@ def _feed_and_wait(process: subprocess.Popen[bytes], stdin: bytes, announce_end:
     os.close(announce_end)
 
 
-def _read(outputs: dict[int, bytearray], ended: int) -> list[bytes]:
-    watched = {*outputs, ended}
+def read(stdout: int, stderr: int, ended: int) -> list[bytes]:
+    """Returns what came from each of the three. The last is closed when the command has ended."""
+    outputs = {pipe: bytearray() for pipe in (stdout, stderr, ended)}
+    watched = set(outputs)
     deadline = None
     while watched and (deadline is None or time.monotonic() < deadline):
         timeout = None if deadline is None else max(0, deadline - time.monotonic())

@@ -20,11 +20,23 @@ FROM_THE_STEP = (
 
 
 @dataclass(frozen=True)
+class User:
+    """What a process has been given on becoming another user."""
+
+    uid: int
+    gid: int
+    # Each kind of resource, with its soft and hard limit.
+    limits: list[tuple[int, tuple[int, int]]]
+
+
+@dataclass(frozen=True)
 class Login:
     env: dict[str, str]
     cwd: str
     umask: int
     groups: list[int]
+    # This is None for root's own login.
+    user: User | None = None
 
     @contextmanager
     def entered(self) -> Iterator[None]:

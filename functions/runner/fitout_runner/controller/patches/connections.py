@@ -80,15 +80,19 @@ class Connections:
             connection.skips_sudo = True
         elif become:
             ssh_settings.supply_password(become, variables, templar)
+            connection.becomes_plainly = become.name == "sudo" and _is_plain(become)
         return names
 
 
 def _changes_nothing(become: Any) -> bool:
     """Ansible never calls sudo when root becomes root. From any other login it would, with these options."""
+    return become.get_options().get("become_user") in (None, "", "root") and _is_plain(become)
+
+
+def _is_plain(become: Any) -> bool:
     options = become.get_options()
     return (
-        options.get("become_user") in (None, "", "root")
-        and options.get("become_exe") in (None, become.name)
+        options.get("become_exe") in (None, become.name)
         and PLAIN_FLAGS.fullmatch(options.get("become_flags") or "") is not None
         and not options.get("sudo_chdir")
     )

@@ -7,7 +7,8 @@ from ansible.errors import AnsibleError
 from ansible.plugins.connection import local
 from ansible.utils.display import Display
 
-from fitout_runner.controller.acceleration import ModuleCall
+from fitout_runner.controller import fork_servers
+from fitout_runner.controller.fork_servers import ModuleCall
 from fitout_runner.controller.interpreters import Wanted
 from fitout_runner.controller.patches import declared
 from fitout_runner.host import commands, login
@@ -45,7 +46,8 @@ class Connection(local.Connection):  # type: ignore[misc]
     skips_sudo = False
     # The module is to run on the runtime's Python, which finds no certificate authorities by itself.
     needs_certificates = False
-    _uses_mitogen = False
+    # The task becomes its user by sudo or its stand-in, with no option that starts a login shell.
+    becomes_plainly = False
 
     @declared.EXEC_COMMAND.override
     def exec_command(
@@ -53,20 +55,18 @@ class Connection(local.Connection):  # type: ignore[misc]
     ) -> tuple[int, bytes, bytes]:
         self._connect()
         session = self._login()
-        if isinstance(in_data, ModuleCall):
-            from fitout_runner.controller.patches import mitogen_setup
-
-            Display().vvv(f"FORK {in_data.module} FROM {in_data.python}", host=self._play_context.remote_addr)
-            self._uses_mitogen = True
-            return mitogen_setup.run(in_data, session)
         become = self.become if sudoable else None
-        with session.entered():
-            if become and become.expect_prompt():
+        if isinstance(in_data, ModuleCall):
+            code, stdout, stderr = fork_servers.run(in_data, cmd, session)
+        elif become and become.expect_prompt():
+            with session.entered():
                 self.cwd = session.cwd
                 answer: tuple[int, bytes, bytes] = super().exec_command(cmd, in_data, sudoable)
                 return answer
+        else:
             Display().vvv(f"EXEC {cmd}", host=self._play_context.remote_addr)
-            code, stdout, stderr = commands.capture(["/bin/sh", "-c", cmd], in_data or b"")
+            with session.entered():
+                code, stdout, stderr = commands.capture(["/bin/sh", "-c", cmd], in_data or b"")
         if become and become.success:
             # What a login shell prints before the marker is no part of the command's output.
             before, marker, after = stdout.partition(f"{become.success}\n".encode())
@@ -97,11 +97,3 @@ class Connection(local.Connection):  # type: ignore[misc]
 
     def reset(self) -> None:
         login.reconnect()
-
-    def close(self) -> None:
-        if self._uses_mitogen:
-            from fitout_runner.controller.patches import mitogen_setup
-
-            mitogen_setup.disconnect()
-            self._uses_mitogen = False
-        super().close()

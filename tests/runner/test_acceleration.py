@@ -1,4 +1,4 @@
-"""The differential test: with Mitogen, tasks give stock Ansible's results and leave its files."""
+"""The differential test: when accelerated, tasks give stock Ansible's results and leave its files."""
 
 import ast
 import difflib
@@ -41,6 +41,12 @@ FILES = (
     r"/etc/shop /etc/motd /var/www /etc/nginx -printf '%p %y %m %u %g %l\n' -type f -exec md5sum {} \; "
     r"! -newermt 2000-01-01 -printf '%p is old\n' | sort"
 )
+
+FAMILY = """
+    import os
+    from ansible.module_utils.basic import AnsibleModule
+    AnsibleModule({}).exit_json(stdout=f"{os.getpid()} {os.getppid()}")
+    """
 
 
 def project(folder):
@@ -159,13 +165,29 @@ def test_tasks_share_an_interpreter_only_when_that_is_safe_and_wanted(machine, a
         - {shell: &family echo $PPID; ps -o ppid= $PPID, register: first}
         - {shell: *family, register: again, become: true, environment: {PLAIN: x}}
         - {shell: *family, register: apart, environment: {PYTHONPATH: /srv}}
-        - set_stats: {data: {seen: "{{ [first, again, apart] | map(attribute='stdout') | map('split') }}"}}
+        - {shell: *family, register: other, become: true, become_user: nobody}
+        - {shell: *family, register: root_login, become: true, become_flags: -i}
+        - {family: , register: own}
+        - {family: , register: others_own, become: true, become_user: nobody}
+        - set_stats:
+            data:
+              seen: >-
+                {{ [first, again, apart, other, root_login, own, others_own] | map(attribute='stdout') }}
         """
-    result = machine.run({"site.yml": play(tasks)}, accelerate=accelerate).succeeded()
-    modules, (first, again, apart) = zip(*result["outputs"]["seen"], strict=True)
-    assert (first == again, first == apart) == (accelerate, False)
+    files = {"site.yml": play(tasks), "library/family.py": FAMILY}
+    result = machine.run(files, accelerate=accelerate).succeeded()
+    modules, parents = zip(*map(str.split, result["outputs"]["seen"]), strict=True)
+    first, again, apart, other, root_login, own, others_own = parents
+    assert [first == again, first == other, own == others_own] == [accelerate] * 3
+    assert first not in (apart, root_login)
     # What a C library has read, such as SELinux's table of labels, must not outlive the module's process.
-    assert len(set(modules)) == 3
+    assert len(set(modules)) == len(modules)
+
+
+def test_what_is_kept_between_tasks_follows_every_change_to_the_host(runtime, cloud, tmp_path):
+    """The playbook checks itself, and also counts the work that was spared."""
+    with booted(base_with("python3-apt"), tmp_path, runtime.folder, cloud) as machine:
+        machine.run(project(Path(__file__).with_name("kept")), ["site.yml"]).succeeded()
 
 
 def test_a_projects_own_version_of_a_builtin_module_is_the_one_that_runs(machine):

@@ -38,7 +38,26 @@
     - {shell: 'echo "${FROM_TASK-gone}"'}
     - {command: cat, args: {stdin: given}}
     - {setup: {filter: ansible_date_time, gather_subset: ["!all", "!min", date_time]}, environment: {TZ: UTC-9}}
-    - {command: id -un, become_user: app}
+    - copy: {dest: /etc/security/limits.d/app.conf, content: "app - nofile 777\n"}
+    - name: What another user's command inherits
+      shell: |
+        id; umask; pwd; cat /proc/self/limits; grep -E '^(Cap|Sig[IB])' /proc/self/status
+        stat -c %U /proc/$PPID/environ; ls /proc/$PPID/fd | wc -l
+        echo "$HOME $USER $LOGNAME $SUDO_USER $PATH $FROM_PLAY $FROM_TASK"
+      environment: {FROM_TASK: "it's"}
+      become_user: app
+    - {copy: {content: theirs, dest: ~/own}, become_user: app}
+    - {copy: {content: denied, dest: /etc/shadow}, become_user: app, ignore_errors: true}
+    - {house: {file: /home/app/unclosed}, become_user: app}
+    # This fails while any process is the user's.
+    - user: {name: app, uid: 2001}
+    - {house: {file: /srv/absent/file}, ignore_errors: true}
+    - get_url: {url: "file:///srv/app/whole", dest: /srv/app/fetched}
+    - uri: {url: "http://127.0.0.1:9"}
+      ignore_errors: true
+    - debconf: {name: app, question: app/port, vtype: string, value: "80"}
+    - dpkg_selections: {name: cron, selection: hold}
+    - {shell: 'echo "$LC_CTYPE"', environment: {LANG: C}}
     - {command: echo later, async: 60, poll: 1}
     - {command: sleep 30, timeout: 1, ignore_errors: true}
     - {command: printf '\377', ignore_errors: true}
@@ -57,6 +76,9 @@
         content: "[Service]\nExecStart=/bin/sleep 600\n[Install]\nWantedBy=multi-user.target\n"
     - systemd: {name: app, daemon_reload: true, enabled: true}
     - systemd_service: {name: app, state: started}
+    - service_facts:
+    # These are the states that the module asks for unit by unit.
+    - debug: {msg: "{{ ansible_facts.services.values() | rejectattr('state', 'in', ['running', 'stopped']) }}"}
     - debug: {msg: "{{ ansible_facts.distribution }} {{ ansible_facts.processor_nproc }} {{ ansible_facts.hostname }}"}
   handlers:
     - name: Restart

@@ -33,19 +33,19 @@ from fitout_runner.protocol.failure import Json
 
 # A plugin below this folder is Ansible's own, and not the project's.
 ANSIBLE = Path(ansible.__file__).parent
-# Python or a C library reads these variables only as it starts, and they can make it load other code. A server
-# has those of root's login, and a task with any others gets a new Python.
+# Python or a C library reads these variables only as it starts, and they can make it load other code.
+# A server has those of root's login, and a task with any others gets a new Python.
 CHANGES_PYTHON = re.compile(r"PYTHON|LD_|OPENSSL_|GLIBC_|GCONV_|MALLOC_|LOCPATH$|NLSPATH$")
 # These too are read only at the start. Each setting of them has its own server.
 LOCALE = re.compile(r"LC_|LANG")
 # Gathering facts is usually the first task, and spends much of its time importing.
 FIRST_MODULE = "ansible.modules.setup"
-# So many servers of a kind may be running, each for another Python or locale. One for apt holds a whole cache.
+# So many servers of a kind may run, each for another Python or locale. One for apt holds a whole cache.
 MOST_SERVERS = 3
 MOST_APT_SERVERS = 1
 # Every Python that ansible-core supports reads this version of the format.
 MARSHAL_VERSION = 4
-# A server reads this from its input, so its command line is a module's, and no task's `pgrep -f apt` finds it.
+# A server reads this from its input. So its command line is a module's, and `pgrep -f apt` misses it.
 # The empty entry of the path is the current folder, which stock Ansible's modules do not search either.
 START = """
 import sys
@@ -148,7 +148,8 @@ def run(call: ModuleCall, command: str, session: Login) -> Outcome:
             return outcome
         program = call.pack()
         with session.entered():
-            return commands.capture(["/bin/sh", "-c", command], program)
+            process = commands.start(["/bin/sh", "-c", command], own_session=True)
+        return commands.finish(process, program)
     with session.entered():
         shell = WaitingShell(command, call.python, ANSIBLE / "module_utils/basic.py")
     try:

@@ -18,9 +18,10 @@ def capture(command: Sequence[str], stdin: bytes) -> tuple[int, bytes, bytes]:
     return finish(start(command), stdin)
 
 
-def start(command: Sequence[str]) -> subprocess.Popen[bytes]:
+def start(command: Sequence[str], own_session: bool = False) -> subprocess.Popen[bytes]:
+    """Without a session of its own, the command's `kill 0` would reach the process that starts it."""
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=own_session)
 
 
 def finish(process: subprocess.Popen[bytes], stdin: bytes) -> tuple[int, bytes, bytes]:

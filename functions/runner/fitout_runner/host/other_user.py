@@ -31,7 +31,7 @@ class WaitingShell:
     def __init__(self, command: str, python: str, library: Path) -> None:
         """`command` is Ansible's, for a module whose interpreter is `SHELL`."""
         self._python = python
-        self._process = process = commands.start(["/bin/sh", "-c", command])
+        self._process = process = commands.start(["/bin/sh", "-c", command], own_session=True)
         assert process.stdin and process.stdout and process.stderr
         self._pipes = [each.fileno() for each in (process.stdin, process.stdout, process.stderr)]
         can_run = f"[ -x {shlex.quote(python)} ] && [ -r {shlex.quote(str(library))} ]"

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from fitout_runner.controller.forks import run_command
 from fitout_runner.controller.forks.preloading import BuiltinModules
 from fitout_runner.controller.forks.stamps import Stamps, with_entries
 
@@ -28,7 +29,7 @@ FIRST_READ = (
 )
 # These settings name the files and folders that say where packages come from, and which are preferred.
 SOURCES = ("main", "parts", "sourcelist", "sourceparts", "preferences", "preferencesparts")
-# Taking a lock or downloading changes these entries of the folder of lists, and the cache has nothing of them.
+# Taking a lock or downloading changes these entries of the folder of lists, which the cache does not read.
 NOT_LISTS = ("/lock", "/partial", "/auxfiles")
 # With this, a file of settings reads another from any place.
 INCLUDE = re.compile(rb"^[^/\n]*#include\b", re.MULTILINE)
@@ -45,7 +46,7 @@ class AptModules(BuiltinModules):
         self._sources = Stamps()
         self._state = Stamps()
         self._sources.add(_expanded(*FIRST_READ, os.environ.get("APT_CONFIG", "")))
-        self._apt = importlib.import_module("apt")
+        self._apt: Any = importlib.import_module("apt")
         self._apt_pkg = importlib.import_module("apt_pkg")
         find = self._apt_pkg.config.find_file
         if _has_includes(os.environ.get("APT_CONFIG", ""), find("Dir::Etc::main"), find("Dir::Etc::parts")):
@@ -60,6 +61,9 @@ class AptModules(BuiltinModules):
         self._cache = self._apt.Cache()
         # Forks would share their positions in the open lists, so each opens them again.
         self._cache.close()
+        # Both names are private to python-apt. If either goes, this fails and no cache is kept.
+        self._inner_cache = vars(self._cache)["_cache"]
+        assert vars(self._cache)["_records"] is None
         # Opening the cache writes this, so it is opened again after `apt-get clean`.
         self._state.add([find("Dir::Cache::pkgcache")])
 
@@ -69,31 +73,29 @@ class AptModules(BuiltinModules):
     def enter(self, module: str) -> None:
         super().enter(module)
         stock_cache = self._apt.Cache
-        ansible_module = importlib.import_module("ansible.module_utils.basic").AnsibleModule
-        stock_run = ansible_module.run_command
 
         def first_cache(*args: Any, **kwargs: Any) -> Any:
-            vars(self._apt)["Cache"] = stock_cache
+            self._apt.Cache = stock_cache
             if args or kwargs or self.is_outdated():
                 return stock_cache(*args, **kwargs)
-            vars(self._cache)["_records"] = self._apt_pkg.PackageRecords(vars(self._cache)["_cache"])
+            vars(self._cache)["_records"] = self._apt_pkg.PackageRecords(self._inner_cache)
             if module.endswith(".package_facts"):
                 self._cache.keys = self._installed_names
             return self._cache
 
-        def run_command(own: Any, args: Any, *more: Any, **options: Any) -> Any:
-            words = args.split() if isinstance(args, str) else list(args)
-            if words[:2] == [APT_MARK, "manual"] and self._are_manual(words[2:]):
-                return 0, "", ""
-            return stock_run(own, args, *more, **options)
-
-        vars(self._apt)["Cache"] = first_cache
-        ansible_module.run_command = run_command
+        self._apt.Cache = first_cache
+        run_command.wrap(self._run_command)
 
     def _installed_names(self) -> list[str]:
         """`package_facts` lists the names only to pick the installed ones, and makes an object for each."""
-        packages = vars(self._cache)["_cache"].packages
+        packages = self._inner_cache.packages
         return sorted(each.get_fullname(pretty=True) for each in packages if each.current_ver)
+
+    def _run_command(self, stock: Any, command: Any, *args: Any, **options: Any) -> Any:
+        words = command.split() if isinstance(command, str) else list(command)
+        if words[:2] == [APT_MARK, "manual"] and self._are_manual(words[2:]):
+            return 0, "", ""
+        return stock(command, *args, **options)
 
     def _are_manual(self, names: list[str]) -> bool:
         """If so, apt-mark would open the whole cache and then do nothing. `apt` ignores what it prints."""
@@ -128,16 +130,18 @@ def _expanded(*paths: str) -> list[str]:
 
 
 def _has_includes(*settings: str) -> bool:
-    return any(file.is_file() and INCLUDE.search(file.read_bytes()) for file in map(Path, _expanded(*settings)))
+    return any(
+        file.is_file() and INCLUDE.search(file.read_bytes()) for file in map(Path, _expanded(*settings))
+    )
 
 
 def _set_locale() -> None:
     """apt chooses its languages once in a process, so this does as the `apt` module does before that."""
 
-    def run_command(command: list[str]) -> tuple[int, str, str]:
+    def run(command: list[str]) -> tuple[int, str, str]:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         return done.returncode, done.stdout, done.stderr
 
-    module = SimpleNamespace(get_bin_path=shutil.which, run_command=run_command, debug=str)
+    module = SimpleNamespace(get_bin_path=shutil.which, run_command=run, debug=str)
     best = importlib.import_module("ansible.module_utils.common.locale").get_best_parsable_locale(module)
     locale.setlocale(locale.LC_ALL, best)

@@ -26,6 +26,8 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 def log_in(login: dict[str, Any]) -> None:
+    # A command's `kill 0` must spare the server.
+    os.setpgid(0, 0)
     os.umask(login["umask"])
     # A process keeps its folder even where its new user could not enter it.
     os.chdir(login["cwd"])

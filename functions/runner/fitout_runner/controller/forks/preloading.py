@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import site
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType
 
+from fitout_runner.controller.forks import run_command
 from fitout_runner.controller.forks.stamps import Stamps, with_entries
 
 # Python or a C library remembers what these held.
@@ -24,7 +26,8 @@ REMEMBERED_FILES = (
 STANDARD_IMPORTS = (
     *("base64", "ctypes", "dataclasses", "datetime", "enum", "fcntl", "grp", "inspect", "json", "locale"),
     *("logging", "pathlib", "pkgutil", "platform", "pwd", "runpy", "selectors", "shlex", "shutil"),
-    *("subprocess", "syslog", "tempfile", "traceback", "typing", "zipfile", "encodings.cp437"),
+    *("subprocess", "syslog", "tempfile", "traceback", "typing", "zipfile", "argparse", "decimal"),
+    *("encodings.cp437", "encodings.idna"),
 )
 # Every module needs these, and imports them only as it runs. 2.18 has only the first three.
 NEEDED_BY_EVERY_MODULE = (
@@ -104,6 +107,9 @@ class BuiltinModules(Preloaded):
             self._settle()
 
     def enter(self, module: str) -> None:
+        run_command.start_without_copying()
+        if module.endswith(".service_facts"):
+            run_command.wrap(run_command.UnitStates())
         loader = importlib.machinery.SourceFileLoader
         stock = loader.get_code
         loader.get_code = lambda own, name: self._code.get(name) or stock(own, name)  # type: ignore[assignment,method-assign]

@@ -75,8 +75,10 @@ class Server:
         while self._listener or self._callers:
             # Unlike `select`, this takes descriptors of any number.
             watched = select.poll()
-            for each in filter(None, (self._lifeline, self._wakeup[0], self._listener)):
-                watched.register(each, select.POLLIN)
+            watched.register(self._lifeline, select.POLLIN)
+            watched.register(self._wakeup[0], select.POLLIN)
+            if self._listener:
+                watched.register(self._listener, select.POLLIN)
             ready = dict(watched.poll(None if self._callers else IDLE_SECONDS * 1000))
             if not ready or self._lifeline in ready:
                 break

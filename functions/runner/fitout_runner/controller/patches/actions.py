@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from fitout_runner.controller import acceleration, interpreters, modules, python_facts
-from fitout_runner.controller.patches import declared, task_folders
+from fitout_runner.controller.patches import declared, packing, task_folders
 from fitout_runner.controller.patches.connections import is_for_another_host
 from fitout_runner.controller.recorder import plain
 from fitout_runner.controller.request import Request
@@ -18,6 +18,8 @@ SHOW_THEIR_ENVIRONMENT = ("command", "expect", "setup", "async_wrapper")
 
 def install(request: Request) -> None:
     declared.GET_ACTION.wrap(partial(_get_action, request))
+    if request.accelerate:
+        packing.install()
 
 
 def _get_action(request: Request, stock: Any, name: str, *args: Any, **kwargs: Any) -> Any:

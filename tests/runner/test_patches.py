@@ -1,4 +1,4 @@
-"""A patch of Ansible or Mitogen whose target has changed fails loudly, and `--check-patches` finds it."""
+"""A patch of Ansible whose target has changed fails loudly, and `--check-patches` finds it."""
 
 import ast
 import os
@@ -21,7 +21,6 @@ UPSTREAM_CHANGES = [
     ("ansible/parsing/vault/__init__.py", "def decrypt(self, vaulttext)", "def decrypt(self, text, origin)"),
     ("ansible/parsing/vault/__init__.py", "C.DEFAULT_VAULT_ID_MATCH", "False"),
     ("ansible/executor/process/worker.py", "multiprocessing_context.Process", "object"),
-    ("ansible_mitogen/process.py", "increase_open_file_limit", "raise_limits"),
 ]
 
 
@@ -68,7 +67,6 @@ def test_the_check_ignores_the_users_settings_and_leaves_nothing_behind(runtime,
 
 def test_the_check_names_each_target_that_was_renamed_changed_or_bypassed(changed_upstream, runtime):
     ansible = f"ansible-core {version_of('ansible_core', runtime)}"
-    mitogen = f"Mitogen {version_of('mitogen', runtime)} with {ansible}"
     done = check_patches(changed_upstream)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.splitlines() == [
@@ -77,8 +75,6 @@ def test_the_check_names_each_target_that_was_renamed_changed_or_bypassed(change
         f"fitout's patch of ansible.parsing.vault:VaultLib.decrypt does not fit {ansible}: "
         "its signature is (self, text, origin), and (self, vaulttext) was expected",
         f"fitout's patch of ansible.executor.task_executor:TaskExecutor._get_become does not fit {ansible}: "
-        "it does not exist",
-        f"fitout's patch of ansible_mitogen.process:increase_open_file_limit does not fit {mitogen}: "
         "it does not exist",
         f"fitout's use of ansible.executor.process.worker:WorkerProcess does not fit {ansible}: "
         "it does not derive from multiprocessing.context.ForkProcess",

@@ -38,6 +38,8 @@ ANSIBLE = Path(ansible.__file__).parent
 CHANGES_PYTHON = re.compile(r"PYTHON|LD_|OPENSSL_|GLIBC_|GCONV_|MALLOC_|LOCPATH$|NLSPATH$")
 # These too are read only at the start. Each setting of them has its own server.
 LOCALE = re.compile(r"LC_|LANG")
+# apt, or the dpkg that it asks, reads these as the cache is opened. They too choose the server.
+CHANGES_APT = re.compile(r"APT_|DPKG_|PATH$|HOME$")
 # Gathering facts is usually the first task, and spends much of its time importing.
 FIRST_MODULE = "ansible.modules.setup"
 # So many servers of a kind may run, each for another Python or locale. One for apt holds a whole cache.
@@ -193,7 +195,7 @@ def _start_environment(kind: str, python: str, task: Login, session: Login) -> d
     if not packages.is_absolute() or "HOME" not in task.env or (has_packages and task.user):
         return None
     if kind == APT:
-        env = task.env
+        env |= {name: value for name, value in task.env.items() if CHANGES_APT.match(name)}
     return env | locale | {"PYTHONUSERBASE": base if has_packages else os.devnull}
 
 

@@ -1,4 +1,4 @@
-"""`RUNNER --check-patches` verifies every declared entry against this Python's Ansible and Mitogen."""
+"""`RUNNER --check-patches` verifies every declared entry against this Python's Ansible."""
 
 import os
 import subprocess

@@ -6,7 +6,7 @@ from typing import Any
 
 from ansible.plugins import loader
 
-from fitout_runner.controller import reboots, recorder
+from fitout_runner.controller import fork_servers, reboots, recorder
 from fitout_runner.controller.patches import (
     actions,
     connections,
@@ -56,9 +56,7 @@ def _before_the_playbook(request: Request, data_loader: Any, hosts: Any) -> None
     if request.reports_reads:
         reads.install(request, hosts)
     if request.accelerate:
-        from fitout_runner.controller.patches import mitogen_setup
-
-        mitogen_setup.install(request)
+        fork_servers.install(request)
     temporary_files.install(request)
     scheduling.install(request, data_loader)
     connections.install(request)

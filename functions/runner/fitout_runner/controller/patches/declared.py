@@ -1,4 +1,4 @@
-"""The one list of what fitout changes in Ansible and Mitogen, and of the private things that it reads there.
+"""The one list of what fitout changes in Ansible, and of the private things that it reads there.
 
 To add a patch, declare a `Patch` here, and apply it with `wrap`, `replace` or `override` in a module of
 this package. To read something private, add a `Dependency` to `READ_ONLY`. `RUNNER --check-patches`
@@ -15,7 +15,6 @@ _STRATEGIES = ("ansible.plugins.strategy.linear", "ansible.plugins.strategy.free
 _ACTIONS = "ansible.plugins.action"
 _VAULT = "ansible.parsing.vault"
 _DATA_LOADER = "ansible.parsing.dataloader"
-_MITOGEN_PROCESS = "ansible_mitogen.process"
 
 # Settings, applied in settings.py. An environment variable would not do for these, because most new values
 # depend on what ansible.cfg says, and the rest would reach every command that a task runs. They stand first
@@ -46,7 +45,7 @@ FACT_CACHE = Patch(
 )
 STRATEGY = Patch(
     "ansible.constants:DEFAULT_STRATEGY",
-    why="A project's Mitogen strategy is dropped, because fitout applies Mitogen task by task.",
+    why="A project's Mitogen strategy is dropped, because fitout has its own acceleration.",
     expects=Attribute(used_in=("ansible.playbook.play",), copied_on_import=True),
 )
 LOAD_CALLBACKS = Patch(
@@ -359,32 +358,20 @@ EXECUTE_MODULE = Patch(
     ),
 )
 
-# Mitogen, applied in mitogen_setup.py and mitogen_bootstrap.py.
+# Packing modules, applied in packing.py.
 
-CPU_AFFINITY = Patch(
-    "ansible_mitogen.affinity:policy",
-    why="Mitogen would pin its processes to CPUs, and every command would inherit that.",
-    expects=Attribute(used_in=(_MITOGEN_PROCESS,)),
+FIND_IMPORTS = Patch(
+    "ansible.executor.module_common:ModuleDepFinder.__init__",
+    why="For each module that it packs, Ansible would parse the same files of its own again.",
+    expects={(2, 21): Function("(self, module_fqn, module_data, is_pkg_init=..., *args, **kwargs)")},
 )
-OPEN_FILE_LIMIT = Patch(
-    "ansible_mitogen.process:increase_open_file_limit",
-    why="Mitogen would raise the limit on open files, and every command would inherit that.",
-    expects=Function("()", used_in=(_MITOGEN_PROCESS,)),
-)
-SEND_MODULES = Patch(
-    "ansible_mitogen.services:ContextService._send_module_forwards",
-    why="A new interpreter imports Ansible from the disk, which is faster than being sent it.",
-    expects=Function("(self, context)", used_in=("ansible_mitogen.services",)),
-)
-SETUP_POOL = Patch(
-    "ansible_mitogen.process:setup_pool",
-    why="The first interpreter starts while Ansible is still loading the playbook.",
-    expects=Function("(pool)", used_in=(_MITOGEN_PROCESS,)),
-)
-IMPORTER = Patch(
-    "mitogen.core:Importer",
-    why="It is taken out of each interpreter, so that a module finds only the packages that the host has.",
-    expects=Attribute(used_in=("mitogen.core",)),
+
+# Inside a fork, applied in forks/run_command.py and verified in packing.py.
+
+RUN_COMMAND = Patch(
+    "ansible.module_utils.basic:AnsibleModule.run_command",
+    why="`apt` runs apt-mark with nothing to mark, and `service_facts` runs systemctl once for each unit.",
+    expects=Attribute(used_in=("ansible.modules.apt", "ansible.modules.service_facts")),
 )
 
 # These are only read or called, so a rename raises by itself. They are listed for the check to find it early.
@@ -446,6 +433,16 @@ READ_ONLY = [
         "ansible.plugins.action:ActionBase._is_pipelining_enabled",
         why="A module that Ansible would write to a file is not accelerated.",
         expects=Function("(self, module_style, wrap_async=...)"),
+    ),
+    Dependency(
+        "ansible.modules.package_facts:APT.list_installed",
+        why="It lists the names in apt's cache only to pick the installed ones, so it is given no others.",
+        expects=Function("(self)"),
+    ),
+    Dependency(
+        "ansible.module_utils.common.locale:get_best_parsable_locale",
+        why="The cache that is kept for `apt` is opened in the locale that the module would choose.",
+        expects=Function("(module, preferences=..., raise_on_locale=...)"),
     ),
     Dependency(
         "ansible.plugins.connection:ConnectionBase._shell",

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from fitout_runner.controller.patches import declared_modules as declared
+from fitout_runner.controller.patches import declared
 from fitout_runner.rules.ansible_version import ansible_series
 
 # From this series on, the finder also parses the file, which is most of the work.

@@ -1,4 +1,4 @@
-"""Verifies that a name inside Ansible or Mitogen is what fitout expects, and only then replaces it.
+"""Verifies that a name inside Ansible is what fitout expects, and only then replaces it.
 
 Python lets any attribute be assigned and any method be overridden. After a rename upstream, either would
 succeed and do nothing. Everything here raises `MisfitError` instead.
@@ -60,7 +60,7 @@ class Text(Attribute):
 
 @dataclass(frozen=True)
 class Dependency:
-    """Something private in Ansible or Mitogen that fitout reads or calls, and leaves as it is."""
+    """Something private in Ansible that fitout reads or calls, and leaves as it is."""
 
     # The module, a colon, and the dotted name inside that module.
     target: str
@@ -123,16 +123,14 @@ class Dependency:
 
     def _misfit(self, problem: str) -> MisfitError:
         kind = "patch of" if isinstance(self, Patch) else "use of"
-        versions = f"ansible-core {ansible_version()}"
-        if "mitogen" in self.target.partition(":")[0]:
-            mitogen = ".".join(map(str, importlib.import_module("mitogen").__version__))
-            versions = f"Mitogen {mitogen} with {versions}"
         problem = " ".join(problem.split())
-        return MisfitError(f"fitout's {kind} {self.target} does not fit {versions}: {problem}")
+        return MisfitError(
+            f"fitout's {kind} {self.target} does not fit ansible-core {ansible_version()}: {problem}"
+        )
 
 
 class Patch(Dependency):
-    """Something in Ansible or Mitogen that fitout replaces, wraps or overrides."""
+    """Something in Ansible that fitout replaces, wraps or overrides."""
 
     def replace(self, value: object, on: object = None) -> None:
         """Puts `value` in the target's place. With `on`, only that instance of the class is changed."""

@@ -66,6 +66,7 @@ RIVALS = {
 while os.path.exists('/proc/$PPID'): time.sleep(0.05)"
         until [ -e /run/locked ]; do sleep 0.05; done""",
 }
+UNREACHABLE = r"[down]\nbaseurl=http://127.0.0.1:9\nskip_if_unavailable=0\n"
 WAYS = {
     "dnf-module": ("site.yml", play("- dnf: {name: NAME}")),
     "package-module": ("site.yml", play("- package: {name: NAME}", gather_facts=True, become=True)),
@@ -192,3 +193,30 @@ def test_a_script_gets_dnfs_own_input_output_and_exit_code(machine, package):
     assert "Removed:" in machine.read("/tmp/out")
     assert "misspelt" in machine.read("/tmp/errors")
     assert (machine.read("/tmp/code"), machine.read("/tmp/user")) == ("1\n", "nobody\n")
+
+
+def test_a_task_with_nothing_to_do_gives_the_same_result_without_loading_the_repositories(machine, package):
+    # The repository's metadata expires at once, so dnf asks for it whenever it loads the repository.
+    tasks = f"""
+        - dnf: {{name: {package}}}
+        - shell: &count grep -c 'repo. downloading from\\|reviving' /var/log/dnf.log
+          register: before
+        - {{dnf: {{name: {package}}}, register: present}}
+        - {{dnf: {{name: [misspelt, other], state: absent}}, register: absent}}
+        - {{shell: *count, register: after}}
+        - {{dnf: {{name: {package}-1, state: absent}}, register: removed}}
+        - copy: {{dest: /etc/yum.repos.d/down.repo, content: "{UNREACHABLE}"}}
+        - {{dnf: {{name: misspelt, state: absent}}, register: refused, ignore_errors: true}}
+        - file: {{path: /etc/yum.repos.d/down.repo, state: absent}}
+        - set_stats:
+            data:
+              loads: "{{{{ after.stdout | int - before.stdout | int }}}}"
+              results: "{{{{ [present, absent, removed, refused.failed] }}}}"
+        """
+    quick, stock = (
+        machine.run({"site.yml": play(tasks)}, accelerate=each).succeeded()["outputs"]
+        for each in (True, False)
+    )
+    assert (int(quick["loads"]), int(stock["loads"])) == (0, 2)
+    assert quick["results"] == stock["results"]
+    assert (quick["results"][2]["changed"], quick["results"][3]) == (True, True)

@@ -35,8 +35,8 @@ MODULES = frozenset(
 )
 # The same holds for these where their Python has apt's bindings.
 APT_MODULES = ("apt", "package_facts")
-# These always get a new Python. The first is no module's process, and the others are not tested as forks.
-NEVER_FORKED = ("async_wrapper", "dnf", "dnf5", "yum")
+# This starts a module in the background, and is none itself.
+ASYNC_WRAPPER = "async_wrapper"
 # Only a module in Python that Ansible has packed has this line.
 WRAPPER_MARK = b"\n_ANSIBALLZ_WRAPPER = True"
 # This is how the arguments and results of Ansible's own modules are written as JSON, from 2.19 on.
@@ -55,7 +55,7 @@ def configure_module(
     name = builtin_name(module_name)
     env: Json = {}
     handler._compute_environment_string(env)
-    if name in NEVER_FORKED or not _suits(handler, python, env, task_vars):
+    if name == ASYNC_WRAPPER or not _suits(handler, python, env, task_vars):
         return pack()
     call = ModuleCall(b"forked")
     call.python = python

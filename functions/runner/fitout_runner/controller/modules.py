@@ -10,7 +10,7 @@ import ansible
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.utils.display import Display
 
-from fitout_runner.controller import image_modules, interpreters
+from fitout_runner.controller import idle_dnf, image_modules, interpreters
 from fitout_runner.controller.request import Request
 from fitout_runner.host import dnf_races, login
 from fitout_runner.host.packages import APT_GET, DNF_TOOLS, Packages, all_installed
@@ -75,6 +75,8 @@ def execute(
     attempt = partial(run, arguments)
     if request.offline:
         attempt = partial(image_modules.execute, request, task, module, arguments, run)
+    elif request.accelerate and module == "dnf":
+        attempt = partial(idle_dnf.execute, Path(request.scratch), task, arguments, run)
     if _is_one_call_of_dnf(module, arguments):
         attempt = partial(dnf_races.retry, _packages(request, task), attempt, _failure_text)
     try:

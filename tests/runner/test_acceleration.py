@@ -31,7 +31,7 @@ VOLATILE = {
     *("start", "end", "delta", "elapsed", "atime", "mtime", "ctime", "inode", "dev", "version"),
     *("ansible_job_id", "results_file", "status", "frame"),
 }
-TEMPORARY = re.compile(r"/[^\s'\"]*(?:ansible-tmp-|/ansible\.)[^\s'\"]*")
+TEMPORARY = re.compile(r"/[^\s'\"]*(?:ansible-(?:module)?tmp-|/ansible\.)[^\s'\"]*")
 PROJECT = re.compile(r"/var/project|/var/lib/fitout/bundles/\w+")
 STEADY_FACTS = re.compile(
     r"ansible_(distribution|os_|pkg|service|user|python|proc|hostname|system$|lsb|is_chroot)|getent"

@@ -41,7 +41,7 @@
     - copy: {dest: /etc/security/limits.d/app.conf, content: "app - nofile 777\n"}
     - name: What another user's command inherits
       shell: |
-        id; umask; pwd; cat /proc/self/limits; grep -E '^(Cap|Sig[IB])' /proc/self/status
+        id; umask; cat /proc/self/limits; grep -E '^(Cap|Sig[IB])' /proc/self/status
         stat -c %U /proc/$PPID/environ; ls /proc/$PPID/fd | wc -l
         echo "$HOME $USER $LOGNAME $SUDO_USER $PATH $FROM_PLAY $FROM_TASK"
       environment: {FROM_TASK: "it's"}

@@ -9,7 +9,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.house_words import WORD
 
 module = AnsibleModule({"file": {}})
-module.deprecate("This names its module.", version="9.9")
+module.warn("This comes back with the result.")
 unclosed = open(module.params["file"], "w")  # noqa: PTH123, SIM115
 unclosed.write(WORD)
 atexit.register(unclosed.write, " at exit")

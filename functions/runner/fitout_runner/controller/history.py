@@ -46,7 +46,7 @@ class Entry:
 class History:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        # Only a worker changes this.
+        # This is of the task under way.
         self.progress = Progress()
         self._to_replay: deque[Entry] = deque()
 
@@ -86,6 +86,7 @@ class History:
             sys.stdout = self._stdout
             self._request.report("resumed")
         self.entries.append(entry)
+        self.progress = Progress()
         return entry
 
     def save(self) -> None:

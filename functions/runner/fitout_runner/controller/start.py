@@ -8,8 +8,10 @@ import sys
 import warnings
 from pathlib import Path
 
+from fitout_runner.controller.patches.declared import FIRST_WITH_SHORTCUTS
 from fitout_runner.controller.patches.targets import MisfitError
 from fitout_runner.controller.request import Request
+from fitout_runner.rules.ansible_version import ansible_series
 
 
 def main() -> None:
@@ -32,6 +34,10 @@ def main() -> None:
 
 
 def _run_ansible(request: Request) -> None:
+    if request.accelerate and ansible_series() >= FIRST_WITH_SHORTCUTS:
+        from fitout_runner.controller.patches import definitions
+
+        definitions.install()
     # Ansible copies some settings as its modules are imported, so they are changed before anything else.
     from fitout_runner.controller.patches import settings
 

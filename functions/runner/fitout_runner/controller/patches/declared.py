@@ -7,6 +7,9 @@ verifies every entry of this file, in order. Importing this file imports nothing
 
 from fitout_runner.controller.patches.targets import Attribute, Dependency, Function, Patch, Subclass, Text
 
+# The patches that only save the controller time are for this series and later ones.
+FIRST_WITH_SHORTCUTS = (2, 21)
+
 _CLI = "ansible.cli"
 _OPTIONS = "ansible.cli.arguments.option_helpers"
 _EXECUTOR = "ansible.executor.task_executor"
@@ -15,9 +18,30 @@ _STRATEGIES = ("ansible.plugins.strategy.linear", "ansible.plugins.strategy.free
 _ACTIONS = "ansible.plugins.action"
 _VAULT = "ansible.parsing.vault"
 _DATA_LOADER = "ansible.parsing.dataloader"
+_LOADER = "ansible.plugins.loader"
+_TEMPLATING = "ansible._internal._templating"
+_LAZY = f"{_TEMPLATING}._lazy_containers"
+_VARIABLES = "ansible.vars.manager"
+
+# Starting sooner, applied in definitions.py before the settings are read.
+
+READ_DEFINITIONS = Patch(
+    "ansible.config.manager:yaml_load",
+    why="Each start parses the definitions of all settings.",
+    expects={(2, 21): Attribute(used_in=("ansible.config.manager",))},
+)
+READ_ROUTING = Patch(
+    "ansible.utils.collection_loader._collection_finder:_meta_yml_to_dict",
+    why="Each start parses the list of the thousands of plugins that have moved to collections.",
+    expects={
+        (2, 21): Function(
+            "(yaml_string_data, content_id)", used_in=("ansible.utils.collection_loader._collection_finder",)
+        )
+    },
+)
 
 # Settings, applied in settings.py. An environment variable would not do for these, because most new values
-# depend on what ansible.cfg says, and the rest would reach every command that a task runs. They stand first
+# depend on what ansible.cfg says, and the rest would reach every command that a task runs. They stand here
 # because two of them must be verified before the rest of Ansible is imported.
 
 ROLES_PATH = Patch(
@@ -187,6 +211,151 @@ UNIFIED_WIRE_RESULT = Dependency(
     "ansible._internal._task:WireTaskResult",
     why="From 2.21 on, this is what a worker sends as its result.",
     expects={(2, 21): Function("(*, host_name, task_uuid, task_fields, utr)")},
+)
+
+# Carrying out tasks in the controller, applied in late_fork.py and isolation.py.
+
+START_WORKER = Patch(
+    "ansible.executor.process.worker:WorkerProcess.start",
+    why="Most tasks take less time than a fork does, so the worker is forked only when it is needed.",
+    expects={(2, 21): Function("(self)", used_in=(_STRATEGY,))},
+)
+WORKER_QUEUE = Patch(
+    "ansible.executor.process.worker:WorkerQueue",
+    why="A worker gets the answer to a prompt through one. It is made only for a worker that is forked.",
+    expects={(2, 21): Function("(maxsize=..., *, ctx)", used_in=("ansible.executor.process.worker",))},
+)
+IMPORT_PLUGIN = Patch(
+    "ansible.plugins.loader:PluginLoader._load_module_source",
+    why="A task gets its worker before it imports a plugin that is not Ansible's own.",
+    expects={(2, 21): Function("(self, *, python_module_name, path)", used_in=(_LOADER,))},
+)
+NAME_PLUGIN = Patch(
+    "ansible.plugins.loader:PluginLoader._update_object",
+    why="A task gets its worker before it uses such a plugin. Only here is a plugin's file known, and none "
+    "of its code has run.",
+    expects={
+        (2, 21): Function(
+            "(self, *, obj, name, path, redirected_names=..., resolved=...)", used_in=(_LOADER,)
+        )
+    },
+)
+CALL_FILTER = Patch(
+    f"{_TEMPLATING}._jinja_plugins:JinjaPluginIntercept._invoke_plugin",
+    why="A task gets its worker before it calls a filter or a test that is not Ansible's own.",
+    expects={(2, 21): Function("(instance, *args, **kwargs)", used_in=(f"{_TEMPLATING}._jinja_plugins",))},
+)
+CALL_IN_TEMPLATE = Patch(
+    f"{_TEMPLATING}._jinja_bits:AnsibleEnvironment.call",
+    why="A task gets its worker before a template changes a value in place.",
+    expects={
+        (2, 21): Function("(self, _AnsibleEnvironment__context, _AnsibleEnvironment__obj, *args, **kwargs)")
+    },
+)
+
+# Not doing the same work for each task, applied in variables.py, templates.py and repeated_work.py.
+
+TAG_OF_VARS = Patch(
+    f"{_VARIABLES}:_DEPRECATE_VARS",
+    why="For each task, every variable is copied into the deprecated `vars` with this tag.",
+    expects={(2, 21): Attribute(used_in=(_VARIABLES,))},
+)
+GET_VARS = Patch(
+    f"{_VARIABLES}:VariableManager.get_vars",
+    why="Those copies are kept from one call to the next.",
+    expects={(2, 21): Attribute(used_in=_STRATEGIES)},
+)
+NAMESPACE_FACTS = Patch(
+    f"{_VARIABLES}:namespace_facts",
+    why="For each task, every fact is copied into `ansible_facts`.",
+    expects={(2, 21): Function("(facts)", used_in=(_VARIABLES,))},
+)
+TOP_LEVEL_FACTS = Patch(
+    f"{_VARIABLES}:_clean_and_deprecate_top_level_facts",
+    why="For each task, every fact is checked, and copied into a variable of its own.",
+    expects={(2, 21): Function("(facts)", used_in=(_VARIABLES,))},
+)
+LOAD_FILE = Patch(
+    "ansible.parsing.dataloader:DataLoader.load_from_file",
+    why="For each task, a play's `vars_files` are parsed again.",
+    expects={
+        (2, 21): Function(
+            "(self, file_name, cache=..., unsafe=..., json_only=..., trusted_as_template=...)",
+            used_in=(_VARIABLES,),
+        )
+    },
+)
+WRAP_VARIABLES = Patch(
+    f"{_TEMPLATING}._jinja_bits:_flatten_and_lazify_vars",
+    why="For each template, every variable is put into a wrapper, whether or not the template reads it.",
+    expects={(2, 21): Function("(mapping)", used_in=(f"{_TEMPLATING}._jinja_bits",))},
+)
+LAZY_VALUE = Dependency(
+    f"{_LAZY}:_LazyValue", why="This is that wrapper.", expects={(2, 21): Function("(value)")}
+)
+MAKE_LAZY = Dependency(
+    f"{_LAZY}:_AnsibleLazyTemplateMixin._try_create",
+    why="It makes the dictionary that evaluates what is in such a wrapper.",
+    expects={(2, 21): Function("(item, lazy_options=...)")},
+)
+COMPILE_SOURCE = Patch(
+    f"{_TEMPLATING}._jinja_bits:AnsibleEnvironment.compile",
+    why="A template is compiled each time that it is evaluated. Jinja's own cache is only for files.",
+    expects={
+        (2, 21): Function(
+            "(self, source, name=..., filename=..., raw=..., defer_init=...)", used_in=("jinja2.environment",)
+        )
+    },
+)
+COMPILE_EXPRESSION = Patch(
+    f"{_TEMPLATING}._jinja_bits:AnsibleEnvironment.compile_expression",
+    why="So is a condition.",
+    expects={(2, 21): Function("(self, source, *args, **kwargs)", used_in=(f"{_TEMPLATING}._engine",))},
+)
+COMPILE_CONTEXT = Dependency(
+    f"{_TEMPLATING}._jinja_bits:_TemplateCompileContext",
+    why="It says how backslashes are read, and the compiled code depends on that.",
+    expects={(2, 21): Function("(*, escape_backslashes)")},
+)
+TAGGED_TEXT = Patch(
+    "ansible.module_utils._internal._datatag:_AnsibleTaggedStr",
+    why="Each text of a playbook is copied, with its tags, as its file is loaded and with each of its tasks.",
+    expects={(2, 21): Subclass("builtins.str")},
+)
+COPY_KEYWORD = Patch(
+    "ansible.playbook.base:shallowcopy",
+    why="A copy of a task calls it for each of some fifty keywords.",
+    expects={(2, 21): Function("(x)", used_in=("ansible.playbook.base",))},
+)
+KEYWORDS = Patch(
+    "ansible.playbook.base:FieldAttributeBase.fattributes",
+    why="Each read of a task's keyword works out which keywords its class and its parents' classes have.",
+    expects={(2, 21): Attribute(used_in=("ansible.playbook.base",))},
+)
+KEYWORD_HOLDER = Dependency(
+    "ansible.playbook.base:FieldAttributeBase",
+    why="Each of its subclasses gets its keywords as a plain attribute.",
+    expects={(2, 21): Attribute()},
+)
+ORIGIN = Dependency(
+    "ansible._internal._datatag._tags:Origin",
+    why="Each text of a playbook has one, and a result holds the texts of its task.",
+    expects={(2, 21): Attribute()},
+)
+ORIGIN_STATE = Patch(
+    "ansible._internal._datatag._tags:Origin.__getstate__",
+    why="It works out the class's fields anew each time that one is pickled.",
+    expects={(2, 21): Function("(self)")},
+)
+FIND_PLUGIN = Patch(
+    "ansible.plugins.loader:PluginLoader.find_plugin_with_context",
+    why="Each use of a name in `ansible.builtin` lists a folder, several times for each task.",
+    expects={
+        (2, 21): Function(
+            "(self, name, mod_type=..., ignore_deprecated=..., check_aliases=..., collection_list=...)",
+            used_in=(_LOADER,),
+        )
+    },
 )
 
 # Resuming after a reboot and keeping handlers for a retry, applied in replay.py and scheduling.py.
@@ -567,6 +736,54 @@ READ_ONLY = [
             expects=Attribute(),
         )
         for name in ("_queued_task_cache", "_blocked_hosts", "_pending_results", "_final_q", "_tqm")
+    ),
+    *(
+        Dependency(
+            f"ansible.executor.process.worker:WorkerProcess.{name}",
+            why="A worker that begins in the controller is set up, run and ended with these.",
+            expects={(2, 21): Attribute()},
+        )
+        for name in (
+            *("_final_q", "_host", "_loader", "_play_context", "_task", "_task_vars"),
+            *("_after_fork", "_detach", "_hard_exit", "_run"),
+        )
+    ),
+    *(
+        Dependency(
+            f"ansible.plugins.strategy:StrategyBase.{name}",
+            why="What a task sends from within the controller is received with these.",
+            expects={(2, 21): Attribute()},
+        )
+        for name in ("_convert_wire_task_result_to_host_task_result", "_rpc_queue", "_results")
+    ),
+    *(
+        Dependency(
+            target, why="A worker that is forked late uses it as any worker does.", expects=Attribute()
+        )
+        for target in (
+            *("ansible.utils.display:Display._final_q", "ansible.utils.display:Display._lock"),
+            *("threading:_shutdown", "atexit:_clear", "atexit:_run_exitfuncs"),
+        )
+    ),
+    Dependency(
+        "ansible.playbook.play_context:PlayContext._finalized",
+        why="With it, a keyword is read without first looking for a parent, which a play context never has.",
+        expects=Attribute(),
+    ),
+    Dependency(
+        "ansible.plugins.loader:PluginLoadContext._resolved_fqcn",
+        why="A remembered plugin gets its full name from the name that is asked for.",
+        expects=Attribute(),
+    ),
+    Dependency(
+        "ansible.plugins.loader:PluginLoader._extra_dirs",
+        why="What was derived from the plugins is derived again once a role has brought more.",
+        expects=Attribute(),
+    ),
+    Dependency(
+        "ansible.parsing.dataloader:DataLoader._FILE_CACHE",
+        why="A file that a task has loaded in the controller is forgotten, as it would be with its worker.",
+        expects=Attribute(),
     ),
     Dependency(
         "ansible._internal._task:TaskContext._record_result",

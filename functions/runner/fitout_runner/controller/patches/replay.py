@@ -44,6 +44,11 @@ def keep_result(result: Any) -> None:
     entry.progress = None
 
 
+def keep_pickled_result(pickled: bytes) -> None:
+    HISTORY.current.result = pickled
+    HISTORY.current.progress = None
+
+
 def _dispatch_call(stock: Any, call: Any) -> None:
     """From 2.21 on, a worker adds hosts and groups by calling the controller, and not through its result."""
     HISTORY.current.calls.append(HISTORY.dump((call.impl.__name__, call.args, call.kwargs)))
@@ -72,7 +77,7 @@ def _settle_condition(task: Any, outcome: bool) -> None:
 
 
 class _Items:
-    """Runs in a worker. It notes each loop item's result, and takes up the task that asked for the reboot.
+    """Runs as a part of each task. It notes each loop item's result, and takes up the task that asked for the reboot.
 
     A task without a loop counts as one item.
     """

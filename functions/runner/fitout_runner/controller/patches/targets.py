@@ -21,6 +21,8 @@ from fitout_runner.rules.ansible_version import Series, ansible_series, ansible_
 Method = TypeVar("Method", bound=Callable[..., Any])
 # The bytecode instructions by which Python reads a variable or an attribute by its name.
 _READING_INSTRUCTIONS = ("LOAD_ATTR", "LOAD_SUPER_ATTR", "LOAD_GLOBAL", "LOAD_NAME")
+# Some patches are applied to an object of each task's. Their targets are verified only the first time.
+_VERIFIED: set[str] = set()
 
 
 class MisfitError(Exception):
@@ -84,6 +86,8 @@ class Dependency:
         expected = self._expectation()
         if expected is None:
             return
+        if self.target in _VERIFIED:
+            return
         owner = self._owner()
         if not _has(owner, self.name):
             raise self._misfit("it does not exist")
@@ -98,6 +102,7 @@ class Dependency:
         for module in expected.used_in:
             if expected.copied_on_import and module in sys.modules:
                 raise self._misfit(f"{module} was imported first, and has copied the old value")
+        _VERIFIED.add(self.target)
 
     def verify_users(self) -> None:
         """Checks that the target is still in use. This reads other files, so only the full check does it."""

@@ -220,10 +220,10 @@ START_WORKER = Patch(
     why="Most tasks take less time than a fork does, so the worker is forked only when it is needed.",
     expects={(2, 21): Function("(self)", used_in=(_STRATEGY,))},
 )
-WORKER_QUEUE = Patch(
-    "ansible.executor.process.worker:WorkerQueue",
-    why="A worker gets the answer to a prompt through one. It is made only for a worker that is forked.",
-    expects={(2, 21): Function("(maxsize=..., *, ctx)", used_in=("ansible.executor.process.worker",))},
+OPEN_WORKER_QUEUE = Patch(
+    "ansible.executor.process.worker:WorkerQueue.__init__",
+    why="A worker gets the answer to a prompt through this queue, so only a forked one needs it.",
+    expects={(2, 21): Function("(self, maxsize=..., *, ctx)")},
 )
 IMPORT_PLUGIN = Patch(
     "ansible.plugins.loader:PluginLoader._load_module_source",
@@ -253,7 +253,8 @@ CALL_IN_TEMPLATE = Patch(
     },
 )
 
-# Not doing the same work for each task, applied in variables.py, templates.py and repeated_work.py.
+# Not doing the same work for each task, applied in variables.py, templates.py, keywords.py and
+# repeated_work.py.
 
 TAG_OF_VARS = Patch(
     f"{_VARIABLES}:_DEPRECATE_VARS",
@@ -322,6 +323,16 @@ TAGGED_TEXT = Patch(
     why="Each text of a playbook is copied, with its tags, as its file is loaded and with each of its tasks.",
     expects={(2, 21): Subclass("builtins.str")},
 )
+READ_KEYWORD = Patch(
+    "ansible.playbook.attribute:FieldAttribute.__get__",
+    why="A keyword that is set nowhere is slowly asked of each block and include around its task.",
+    expects={(2, 21): Function("(self, obj, obj_type=...)")},
+)
+WRITE_KEYWORD = Patch(
+    "ansible.playbook.attribute:Attribute.__set__",
+    why="Each write of a keyword makes the name of its attribute anew.",
+    expects={(2, 21): Function("(self, obj, value)")},
+)
 COPY_KEYWORD = Patch(
     "ansible.playbook.base:shallowcopy",
     why="A copy of a task calls it for each of some fifty keywords.",
@@ -356,6 +367,11 @@ FIND_PLUGIN = Patch(
             used_in=(_LOADER,),
         )
     },
+)
+GET_FUNCTION = Patch(
+    "ansible.plugins.loader:Jinja2Loader.get",
+    why="Each use of one of Jinja's own filters or tests first searches every file of Ansible's.",
+    expects={(2, 21): Function("(self, name, *args, **kwargs)", used_in=(f"{_TEMPLATING}._jinja_plugins",))},
 )
 
 # Resuming after a reboot and keeping handlers for a retry, applied in replay.py and scheduling.py.
@@ -765,10 +781,13 @@ READ_ONLY = [
             *("threading:_shutdown", "atexit:_clear", "atexit:_run_exitfuncs"),
         )
     ),
-    Dependency(
-        "ansible.playbook.play_context:PlayContext._finalized",
-        why="With it, a keyword is read without first looking for a parent, which a play context never has.",
-        expects=Attribute(),
+    *(
+        Dependency(
+            f"ansible.playbook.block:Block.{name}",
+            why="These say whether a keyword can be inherited, and from where.",
+            expects={(2, 21): Attribute()},
+        )
+        for name in ("_finalized", "_squashed", "_parent", "_role", "_play", "_dep_chain")
     ),
     Dependency(
         "ansible.plugins.loader:PluginLoadContext._resolved_fqcn",

@@ -46,7 +46,7 @@ def _typed(text: str) -> object:
     if text == "<<":
         return _MERGE
     loader = yaml.CSafeLoader("")
-    tag = loader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = loader.resolve(yaml.ScalarNode, text, (True, False))
     return loader.construct_object(yaml.ScalarNode(tag, text))
 
 

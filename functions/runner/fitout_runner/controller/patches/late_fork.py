@@ -40,8 +40,7 @@ class LateFork:
         """`on_result` is given the pickled result of each task that no worker sent."""
         self._on_result = on_result
         self._strategy: Any = None
-        make_queue = declared.WORKER_QUEUE.get()
-        declared.WORKER_QUEUE.replace(lambda ctx: partial(make_queue, ctx=ctx))
+        declared.OPEN_WORKER_QUEUE.wrap(_put_off_opening)
         declared.START_WORKER.wrap(self._start)
 
     def stage(self, handed: Handover, proceed: Callable[[], None]) -> None:
@@ -52,7 +51,7 @@ class LateFork:
         streams = sys.stdout, sys.stderr
         # A project's callback may have put something else in their place.
         if not all(type(stream) is io.TextIOWrapper for stream in streams):
-            _make_answer_queue(worker)
+            worker.worker_queue.open()
             stock(worker)
             return
         for stream in streams:
@@ -61,9 +60,9 @@ class LateFork:
         copy_context().run(_Work(self._strategy, worker, self._on_result).carry_out)
 
 
-def _make_answer_queue(worker: Any) -> None:
-    """Until a worker is forked, it has only the means of making the queue for the answers to its prompts."""
-    worker.worker_queue = worker.worker_queue()
+def _put_off_opening(stock: Any, queue: Any, *, ctx: Any) -> None:
+    """Its pipe and its locks would cost more than a skipped task does."""
+    queue.open = partial(stock, queue, ctx=ctx)
 
 
 def need_worker() -> None:
@@ -106,7 +105,6 @@ class _Work(FinalQueue):  # type: ignore[misc]
         worker._final_q = self
         worker._task = _private_copy(worker._task)
         worker._play_context = _private_copy(worker._play_context)
-        worker._play_context._finalized = True
         worker._host = copy.copy(worker._host)
         worker._task_vars = worker._task_vars.copy()
         _TASK_UNDER_WAY.set(self)
@@ -151,7 +149,7 @@ class _Work(FinalQueue):  # type: ignore[misc]
     def fork(self) -> None:
         # The controller's half may get here again as it unwinds, and must then do nothing more.
         if not self.is_finished_by_fork:
-            _make_answer_queue(self._worker)
+            self._worker.worker_queue.open()
             with Display()._lock:
                 child = os.fork()
             if child == 0:
@@ -187,7 +185,7 @@ class _Work(FinalQueue):  # type: ignore[misc]
 
 def _end_fork() -> NoReturn:
     try:
-        threading._shutdown()
+        threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
     finally:
         os._exit(0)

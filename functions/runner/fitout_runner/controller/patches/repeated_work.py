@@ -1,9 +1,12 @@
 """Shortens small things that Ansible does many times for each task."""
 
-import copy
+from collections.abc import Collection
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
+
+from ansible.plugins.loader import filter_loader, test_loader
+from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
 
 from fitout_runner.controller.patches import declared
 
@@ -12,31 +15,14 @@ def install() -> None:
     # Text is immutable, and so are its tags.
     tagged_text = declared.TAGGED_TEXT.get()
     tagged_text.__copy__ = tagged_text.__deepcopy__ = _itself
-    declared.COPY_KEYWORD.replace(_copy_keyword)
     declared.ORIGIN_STATE.replace(_state_getter(declared.ORIGIN.get()))
-    _settle_keywords()
     declared.FIND_PLUGIN.wrap(_BuiltinPlugins().find)
+    for loader, of_jinja in ((filter_loader, DEFAULT_FILTERS), (test_loader, DEFAULT_TESTS)):
+        declared.GET_FUNCTION.wrap(_BuiltinFunctions(loader, of_jinja).get, on=loader)
 
 
 def _itself(text: str, _memo: object = None) -> str:
     return text
-
-
-def _copy_keyword(value: object) -> object:
-    """Most of a task's keywords are not set, and hold a class that says so."""
-    return value if type(value) is type else copy.copy(value)
-
-
-def _settle_keywords() -> None:
-    """A class that is defined later works its own out, and does not inherit these."""
-    base = declared.KEYWORD_HOLDER.get()
-    worked_out = vars(base)[declared.KEYWORDS.name]
-    classes = [base]
-    for each in classes:
-        classes += each.__subclasses__()
-    for each, keywords in [(each, each.fattributes) for each in classes]:
-        declared.KEYWORDS.replace(keywords, on=each)
-    base.__init_subclass__ = classmethod(lambda later: declared.KEYWORDS.replace(worked_out, on=later))
 
 
 def _state_getter(dataclass: type) -> Any:
@@ -76,3 +62,27 @@ class _BuiltinPlugins:
         own = {"original_name": name, "redirect_list": [name], "load_attempts": [name]}
         fresh.__dict__ = vars(known) | own | {"_resolved_fqcn": None}
         return fresh
+
+
+class _BuiltinFunctions:
+    """To find one of Jinja's own filters or tests, or one by its full name, Ansible reads all of its own."""
+
+    def __init__(self, loader: Any, of_jinja: Collection[str]) -> None:
+        self._loader = loader
+        self._of_jinja = of_jinja
+        self._found: dict[tuple[str, int], Any] = {}
+
+    def get(self, stock: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            return stock(name, *args, **kwargs)
+        # A role that is included may bring one of the same name.
+        key = name, len(self._loader._extra_dirs)
+        if key in self._found:
+            return self._found[key]
+        found = stock(name)
+        if found is None:
+            if name in self._of_jinja:
+                self._found[key] = None
+        elif name.startswith("ansible.builtin.") and found.ansible_name == name:
+            self._found[key] = found
+        return found

@@ -77,7 +77,7 @@ def _settle_condition(task: Any, outcome: bool) -> None:
 
 
 class _Items:
-    """Runs as a part of each task. It notes each loop item's result, and takes up the task that asked for the reboot.
+    """Notes each loop item's result as its task runs, and takes up the task that asked for the reboot.
 
     A task without a loop counts as one item.
     """

@@ -9,6 +9,7 @@ from fitout_runner.controller.patches import (
     declared,
     handover,
     isolation,
+    keywords,
     late_fork,
     repeated_work,
     replay,
@@ -35,6 +36,7 @@ def install(request: Request, data_loader: Any) -> None:
         isolation.install()
         variables.install()
         templates.install()
+        keywords.install()
         repeated_work.install()
         stages.append(late_fork.LateFork(replay.keep_pickled_result).stage)
     handover.install(stages, replay.keep_result)

@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -71,7 +71,7 @@ class Dependency:
     # expected of a series before the first key, nor where the value is None.
     expects: Attribute | dict[Series, Attribute | None]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.target.replace(":", ".").rpartition(".")[2]
 
@@ -83,12 +83,10 @@ class Dependency:
 
     def verify(self) -> None:
         """Checks the target itself. This is quick enough to be done whenever a patch is applied."""
-        expected = self._expectation()
+        expected = None if self.target in _VERIFIED else self._expectation()
         if expected is None:
             return
-        if self.target in _VERIFIED:
-            return
-        owner = self._owner()
+        owner = self._owner
         if not _has(owner, self.name):
             raise self._misfit("it does not exist")
         if isinstance(expected, Function):
@@ -113,8 +111,9 @@ class Dependency:
 
     def get(self) -> Any:
         self.verify()
-        return getattr(self._owner(), self.name)
+        return getattr(self._owner, self.name)
 
+    @cached_property
     def _owner(self) -> Any:
         """The module, class or object that has the target as an attribute."""
         module, _, path = self.target.partition(":")
@@ -140,7 +139,7 @@ class Patch(Dependency):
     def replace(self, value: object, on: object = None) -> None:
         """Puts `value` in the target's place. With `on`, only that instance of the class is changed."""
         self.verify()
-        setattr(self._owner() if on is None else on, self.name, value)
+        setattr(self._owner if on is None else on, self.name, value)
 
     def wrap(self, wrapper: Callable[..., Any], on: object = None) -> None:
         """Has each call of the target go to `wrapper(stock, ...)`, where `stock` is what was there before.

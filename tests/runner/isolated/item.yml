@@ -1,0 +1,4 @@
+- debug: {msg: "{{ letter }} {{ inner }}"}
+  vars: {inner: "{{ letter | upper }}"}
+  changed_when: letter == 'b'
+  notify: note

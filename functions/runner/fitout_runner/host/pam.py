@@ -18,6 +18,7 @@ QUOTES = ("'", '"')
 _ASSIGNMENT = re.compile(r"(?:export )?(\w+)(?:=(.*))?", re.ASCII | re.DOTALL)
 _RULE_OPTION = re.compile(r'(DEFAULT|OVERRIDE)=(?:"([^"]*)"|(\S*))')
 _REFERENCE = re.compile(r"\\([$@])|([$@])\{([^}]*)\}")
+_NOT_A_COMMENT = re.compile(r"^[^#\n].*", re.MULTILINE)
 _INCLUDE = re.compile(r"(?:@include|-?session\s+(?:include|substack))\s+(\S+)")
 
 
@@ -94,7 +95,7 @@ def _lines(file: str | Path) -> Iterator[str]:
     with suppress(OSError):
         text = Path(file).read_bytes().decode(errors="surrogateescape")
     begun = ""
-    for whole in text.split("\n"):
+    for whole in _NOT_A_COMMENT.findall(text):
         line, comment, _ = whole.partition("\0")[0].partition("#")
         if not line.strip():
             continue

@@ -6,6 +6,7 @@ never has any.
 
 from __future__ import annotations
 
+import _imp
 import marshal
 import os
 import sys
@@ -32,7 +33,9 @@ def keep_in(folder: str, library: str) -> None:
         if code is None:
             code = compile(source, path, "exec", dont_inherit=True)
             _save(f"{folder}/{name}", code)
-        return code if code.co_filename == path else _moved(code, path)
+        # Python's own loader does this for bytecode that was compiled in another place.
+        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
+        return code
 
     def source_to_code(loader: Any, source: Any, path: Any, *args: Any, **options: Any) -> CodeType:
         if options or not str(path).startswith(library):
@@ -42,11 +45,6 @@ def keep_in(folder: str, library: str) -> None:
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[assignment,method-assign]
     # zipimport compiles each file twice, once only to learn its name.
     vars(zipimport)["_compile_source"] = lru_cache(maxsize=1)(lambda path, source, *_: compiled(path, source))
-
-
-def _moved(code: CodeType, path: str) -> CodeType:
-    constants = tuple(_moved(each, path) if isinstance(each, CodeType) else each for each in code.co_consts)
-    return code.replace(co_filename=path, co_consts=constants)
 
 
 def _load(file: str) -> CodeType | None:

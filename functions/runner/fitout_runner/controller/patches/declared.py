@@ -620,6 +620,11 @@ READ_ONLY = [
         expects=Function("(self, module_style, wrap_async=...)"),
     ),
     Dependency(
+        "_imp:_fix_co_filename",
+        why="A packed module is unpacked to a new path each time, and its kept bytecode must name that one.",
+        expects=Attribute(),
+    ),
+    Dependency(
         "ansible.modules.package_facts:APT.list_installed",
         why="It lists the names in apt's cache only to pick the installed ones, so it is given no others.",
         expects=Function("(self)"),

@@ -10,6 +10,7 @@ FEATURES_OFF = {
     "inventory": None,
     "skip_baked": False,
     "seal": False,
+    "disposable": False,
     "steps": [],
     "vars": {},
     "secrets": {},

@@ -12,6 +12,7 @@ from runner.machine import play
 PARSERS = {
     "job-steps": job.parse,
     "job-collect": job.parse_collect,
+    "job-prefetch": job.parse_prefetch,
     "job-image-apply": job.parse_image_apply,
     "job-image-exec": job.parse_image_exec,
     "job-image-run": job.parse_image_run,

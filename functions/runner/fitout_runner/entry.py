@@ -81,6 +81,10 @@ def _carry_out(document: Json, job_file: Path) -> Json | None:
         from fitout_runner.runs.report import report
 
         return report(state)
+    if document.get("kind") == "prefetch":
+        from fitout_runner.runs.prefetch import prefetch
+
+        return prefetch(job.parse_prefetch(document), state)
     if document.get("kind") == "steps":
         from fitout_runner.runs.command import carry_out
 

@@ -10,7 +10,7 @@ import ansible
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.utils.display import Display
 
-from fitout_runner.controller import idle_dnf, image_modules, interpreters
+from fitout_runner.controller import idle_dnf, image_modules, installs, interpreters
 from fitout_runner.controller.request import Request
 from fitout_runner.host import dnf_races, login
 from fitout_runner.host.packages import APT_GET, DNF_TOOLS, Packages, all_installed
@@ -82,12 +82,13 @@ def execute(
     try:
         if checking_image or not task.check_mode:
             _prepare(_packages(request, task), module, arguments, task.check_mode)
-        result = attempt()
+        with installs.accelerated(_packages(request, task), task, module, arguments):
+            result = attempt()
     except Failure as failure:
         return {"failed": True, "msg": failure.message}
     if result.get("failed") and _needs_a_new_python(module) and (cause := interpreters.too_old()):
         result["msg"] = f"{cause}\n{result.get('msg', '')}"
-    elif module == "apt" and not (result.get("failed") or task.check_mode) and _refreshes_itself(arguments):
+    elif module == "apt" and not task.check_mode and _has_refreshed(arguments, result):
         _packages(request, task).index_refreshed()
     return result
 
@@ -147,6 +148,10 @@ def _update_cache(arguments: Json) -> bool | None:
 def _refreshes_itself(arguments: Json) -> bool:
     # cache_valid_time goes by a folder's date, which says nothing of an image whose lists were cleared.
     return bool(_update_cache(arguments)) and not arguments.get("cache_valid_time")
+
+
+def _has_refreshed(arguments: Json, result: Json) -> bool:
+    return not result.get("failed") and (_refreshes_itself(arguments) or bool(result.get("cache_updated")))
 
 
 def _needs_index(arguments: Json) -> bool:

@@ -58,6 +58,13 @@ _ONLY_TEXT = re.compile(
 )
 # A wrapper sets this variable. The tool's hooks may call the tool again, and must not wait for its lock.
 INSIDE_TOOL = "FITOUT_INSIDE_PACKAGE_TOOL"
+# apt reads the file that this variable names before the machine's own settings, which therefore win.
+APT_CONFIG = "APT_CONFIG"
+APT_TOOLS = ("apt-get", "apt")
+# With one of these in its arguments, apt may be working on another root, and is not accelerated.
+_ELSEWHERE = ("Chroot", "chroot", "RootDir", "rootdir", " -c", "--config-file", "--root", "--admindir")
+# Matches a command that starts no program but apt.
+_ONLY_APT = re.compile(r"(?:\w+=[\w.-]*\s+)*(?:/usr/bin/)?apt(?:-get)?\s[^$`|&(<]*")
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,17 @@ class Packages:
         scratch, lock_wait_seconds, *words = sys.argv[1:]
         packages = cls(Path(scratch), float(lock_wait_seconds), _note_on_stderr)
         return packages, words
+
+    @property
+    def apt_settings(self) -> Path:
+        """This file exists while the run accelerates installs."""
+        return self.scratch / "apt.conf"
+
+    def acceleration(self) -> dict[str, str]:
+        """Returns the variables that accelerate apt. They must not reach a program that may start daemons."""
+        if not self.apt_settings.exists() or APT_CONFIG in self.environment():
+            return {}
+        return {APT_CONFIG: str(self.apt_settings)}
 
     def wait_for_locks(self) -> None:
         deadline = time.monotonic() + self.lock_wait_seconds
@@ -155,12 +173,38 @@ class Packages:
         folder.mkdir(exist_ok=True)
         tools = {name: tool for name in TOOLS if (tool := shutil.which(name, path=path))}
         for name, tool in tools.items():
-            self._wrap(folder / name, tool, with_retries=name in DNF_TOOLS)
+            first_line = self._if_accelerated(f"export {self._apt_variable()}") if name in APT_TOOLS else ""
+            self._wrap(folder / name, tool, with_retries=name in DNF_TOOLS, first_line=first_line)
         # sudo has a PATH of its own, and scripts for Amazon Linux are full of `sudo yum`.
         if tools.keys() & DNF_TOOLS and (sudo := shutil.which("sudo", path=path)):
             others = f'case "${{1-}}" in {"|".join(DNF_TOOLS)}) ;; *) exec {shlex.quote(sudo)} "$@" ;; esac'
             self._wrap(folder / "sudo", sudo, with_retries=True, first_line=others)
+        elif self.apt_settings.exists() and (sudo := shutil.which("sudo", path=path)):
+            self._wrap_sudo_for_apt(folder / "sudo", shlex.quote(sudo))
         return f"{folder}:{path}"
+
+    def _apt_variable(self) -> str:
+        return shlex.quote(f"{APT_CONFIG}={self.apt_settings}")
+
+    def _if_accelerated(self, command: str) -> str:
+        """Returns shell text that runs `command` if the call of apt in "$@" may be accelerated."""
+        elsewhere = "|".join(f"*{shlex.quote(each)}*" for each in _ELSEWHERE)
+        allowed = f'[ -z "${{{APT_CONFIG}+set}}" ] && [ -w {shlex.quote(str(self.apt_settings))} ]'
+        return f'case " $*" in {elsewhere}) ;; *) if {allowed}; then {command}; fi ;; esac'
+
+    def _wrap_sudo_for_apt(self, wrapper: Path, sudo: str) -> None:
+        """sudo has a PATH of its own, and drops the variables that it does not know."""
+        tools = "|".join(APT_TOOLS)
+        with_variable = f'env {self._apt_variable()} "$@"'
+        plain = self._if_accelerated(f"exec {sudo} {with_variable}")
+        with_option = self._if_accelerated(f'option=$1; shift; exec {sudo} "$option" {with_variable}')
+        wrapper.write_text(
+            '#!/bin/sh\ncase "${1-}" in\n'
+            f"{tools}) {plain} ;;\n"
+            f'-E|DEBIAN_FRONTEND=*) case "${{2-}}" in {tools}) {with_option} ;; esac ;;\n'
+            f'esac\nexec {sudo} "$@"\n'
+        )
+        wrapper.chmod(0o755)
 
     def _wrap(self, wrapper: Path, tool: str, with_retries: bool, first_line: str = "") -> None:
         command = [*self._program("fitout_runner.host.dnf_races"), tool] if with_retries else [tool]
@@ -180,6 +224,13 @@ class Packages:
 
     def _program(self, module: str) -> list[str]:
         return [*module_command(module), str(self.scratch), str(self.lock_wait_seconds)]
+
+
+def calls_only_apt(text: str) -> bool:
+    """Whether shell text does nothing but use apt on this machine, so that it may be accelerated."""
+    commands = [each.strip() for each in re.split(r"&&|[;\n]", text.replace("\\\n", " ")) if each.strip()]
+    is_here = not any(each in text for each in _ELSEWHERE)
+    return bool(commands) and is_here and all(map(_ONLY_APT.fullmatch, commands))
 
 
 def all_installed(names: Sequence[str]) -> bool:

@@ -27,7 +27,7 @@ BESIDE_PROVISIONING = ("verify", "run")
 SPOT_LIMIT = "Spot's two minutes"
 # What a successful run's outputs do to those that the instance had.
 Effect = Literal["replace", "add", "none"]
-T = TypeVar("T", "Step", "Job", "LogUrls", "CollectJob", "ImageExecJob", "ImageRunJob")
+T = TypeVar("T", "Step", "Job", "LogUrls", "CollectJob", "PrefetchJob", "ImageExecJob", "ImageRunJob")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Job:
     log: LogUrls = LogUrls()
     inventory: str | None = None
     accelerate: bool = True
+    disposable: bool = False
     max_reboots: int = 5
     check: bool = False
     tags: list[str] = field(default_factory=list)
@@ -166,6 +167,13 @@ class CollectJob:
 
 
 @dataclass(frozen=True)
+class PrefetchJob:
+    run: str
+    bundle: dict[str, str] | None = None
+    accelerate: bool = True
+
+
+@dataclass(frozen=True)
 class ImageApplyJob(Job):
     roots: list[str] = field(default_factory=list)
 
@@ -222,9 +230,13 @@ def parse(document: Json) -> Job:
             raise bad_job(f"a step of kind {step.kind!r} is unknown or incomplete")
     parsed = {"run": _run_id(document), "steps": steps, "log": _log_urls(document), **_peers(document)}
     job = from_document(Job, document | parsed)
-    if job.bundle and not re.fullmatch("[0-9a-f]{64}", job.bundle["sha256"]):
-        raise bad_job("the bundle's digest is not SHA-256")
+    _check_digest(job.bundle)
     return job
+
+
+def _check_digest(bundle: dict[str, str] | None) -> None:
+    if bundle and not re.fullmatch("[0-9a-f]{64}", bundle["sha256"]):
+        raise bad_job("the bundle's digest is not SHA-256")
 
 
 def _peers(document: Json) -> Json:
@@ -250,6 +262,12 @@ def _taken_out(peers: list[Json], key: str) -> dict[str, Json]:
 
 def parse_collect(document: Json) -> CollectJob:
     return from_document(CollectJob, document | {"run": _run_id(document), "log": _log_urls(document)})
+
+
+def parse_prefetch(document: Json) -> PrefetchJob:
+    job = from_document(PrefetchJob, document | {"run": _run_id(document)})
+    _check_digest(job.bundle)
+    return job
 
 
 def parse_image_apply(document: Json) -> ImageApplyJob:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fitout_runner.bakes import repeats, sealing
 from fitout_runner.host import dnf_races, environment, in_image
 from fitout_runner.host.processes import Spawner
+from fitout_runner.installs import syncing, wrapper
 from fitout_runner.protocol import results
 from fitout_runner.protocol.codes import Code
 from fitout_runner.protocol.failure import Failure, Json
@@ -84,7 +85,8 @@ class Run:
         rebooting = False
         try:
             self._prepare(context, guard)
-            rebooting = not self._steps(context, guard)
+            with wrapper.accelerated(context, self.state.installs):
+                rebooting = not self._steps(context, guard)
             if not rebooting and self.job.share_facts and not self.job.is_beside_provisioning:
                 self._facts = facts.gather(self.log.note)
             if not rebooting and self.job.seal and not self.job.check:
@@ -290,6 +292,8 @@ class Run:
         if journal.reboots >= job.max_reboots:
             message = f"the run asks for more reboots than max_reboots = {job.max_reboots} allows"
             raise Failure(Code.TOO_MANY_REBOOTS, "release", message, step=step.name)
+        # Once the journal awaits a reboot, the run would go on after a crash as well.
+        syncing.catch_up(self.state.installs)
         across_reboots.leave(context, self.folder)
         journal.reboots += 1
         deadline = journal.started + job.timeout

@@ -132,6 +132,7 @@ def _run(
             "stand_ins": in_image.STAND_INS if context.job.offline else None,
             "systemctl_call": in_image.SYSTEMCTL_CALL,
             "prepare_packages": context.packages.prepare_command(),
+            "apt_variables": context.packages.acceleration(),
         }
         request.write_text(json.dumps(asked))
         source = Events(file.fileno())

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from fitout_runner.network import transfer
 from fitout_runner.protocol.codes import Code
 from fitout_runner.protocol.failure import DISK_ERRORS, Failure
+from fitout_runner.storage.journal import boot_id
 from fitout_runner.storage.state import ROOT_ONLY, State, fingerprint, remove
 
 
@@ -28,6 +29,11 @@ class Bundle:
         self._stamp = self.folder.with_suffix(".stamp")
         self.folder.mkdir(exist_ok=True)
         state.pin(self.folder)
+
+    @property
+    def _ahead(self) -> Path:
+        """Files that were unpacked ahead are not synced, so they are trusted only in the same boot."""
+        return self.folder.with_suffix(f".ahead-{boot_id()}")
 
     def fetch(self) -> None:
         """Downloads the archive unless it is here. It gets its name only once its digest is verified."""
@@ -47,16 +53,41 @@ class Bundle:
         The folder's path is the same for every run, because playbooks write it into files.
         """
         if self._url and not (self._stamp.exists() and self._stamp.read_text() == fingerprint(self.folder)):
-            self._extract()
+            self._fill()
         # Steps start in this folder, so a process of theirs that changes its user is already past the parent.
         self.folder.chmod(ROOT_ONLY)
 
-    def _extract(self) -> None:
+    def unpack_ahead(self) -> None:
+        """Unpacks the archive for `unpack` to take. It keeps out of the folder, which a run may be using."""
+        if not self._url or self._stamp.exists() or self._ahead.exists():
+            return
+        draft = Path(tempfile.mkdtemp(dir=self.folder.parent, prefix=".part."))
+        try:
+            self._extract(draft)
+            # A run, or another copy of this job, may have got there first.
+            if not self._stamp.exists():
+                with suppress(OSError):
+                    draft.rename(self._ahead)
+        finally:
+            remove(draft)
+
+    def _fill(self) -> None:
         for path in self.folder.iterdir():
             remove(path)
+        if self._ahead.exists():
+            # It loses its name first, so that a run that is killed here leaves no part for the next to take.
+            taken = self._ahead.rename(self._ahead.with_name(f".part.{os.urandom(4).hex()}"))
+            for path in list(taken.iterdir()):
+                path.rename(self.folder / path.name)
+            taken.rmdir()
+        else:
+            self._extract(self.folder)
+        self._stamp.write_text(fingerprint(self.folder))
+
+    def _extract(self, folder: Path) -> None:
         try:
             with tarfile.open(self._archive, "r|*") as archive:
-                archive.extractall(self.folder, filter=_dated_now)
+                archive.extractall(folder, filter=_dated_now)
         except tarfile.TarError as error:
             raise Failure(
                 Code.BAD_BUNDLE, "release", f"cannot unpack the bundle: {error}; publish again"
@@ -66,7 +97,6 @@ class Bundle:
                 raise
             message = f"cannot unpack the bundle: {error}; make the project smaller, or the disk larger"
             raise Failure(Code.DISK, "release", message) from error
-        self._stamp.write_text(fingerprint(self.folder))
 
     def _local_path(self) -> str | None:
         parts = urlsplit(self._url)

@@ -32,6 +32,7 @@ class State:
         self.baked = root / "baked.json"
         self.owed_handlers = root / "owed-handlers.json"
         self.shared = root / "shared.json"
+        self.installs = root / "installs"
         # This folder belongs to whichever run holds the machine's lock.
         self.scratch = root / "scratch"
         self.pinned: list[str] = []

@@ -534,8 +534,8 @@ CHANGE_MODE = Patch(
 )
 EXECUTE_MODULE = Patch(
     "ansible.plugins.action:ActionBase._execute_module",
-    why="Package and service modules need help on a first boot and in an image. Any action may run one, "
-    "so no plugin sees them all.",
+    why="Package and service modules need help on a first boot and in an image, and apt gets the variable "
+    "that accelerates its installs. Any action may run a module, so no plugin sees them all.",
     expects=Function(
         "(self, module_name=..., module_args=..., tmp=..., task_vars=..., persist_files=..., "
         "delete_remote_tmp=..., wrap_async=..., ignore_unknown_opts=...)",

@@ -19,7 +19,11 @@ module PuppetX::Fitout::Packages
       @fitout_is_locked ||= !system(*PuppetX::Fitout::REQUEST['prepare_packages'], words, in: File::NULL)
       raise Puppet::ExecutionFailure, 'the package manager is locked by another program' if @fitout_is_locked
     end
-    super
+    # Only the provider's own call is accelerated. An `exec` may start daemons as well.
+    is_apt = command.is_a?(Array) && command.flatten.first == '/usr/bin/apt-get'
+    return super unless is_apt
+
+    Puppet::Util.withenv(PuppetX::Fitout::REQUEST['apt_variables']) { super }
   end
 
   Puppet::Util::Execution.singleton_class.prepend(self) unless PuppetX::Fitout::REQUEST['check']

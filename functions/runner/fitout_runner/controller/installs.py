@@ -1,0 +1,31 @@
+"""Has the run's accelerated installs apply to a task that does nothing but use apt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fitout_runner.host.packages import Packages, calls_only_apt
+from fitout_runner.protocol.failure import Json
+
+
+@contextmanager
+def accelerated(packages: Packages, task: Any, module: str, arguments: Json) -> Iterator[None]:
+    # An `async` task may begin after the run has ended.
+    variables = packages.acceleration() if _uses_only_apt(module, arguments) and not task.async_val else {}
+    if not variables:
+        yield
+        return
+    own = task.environment
+    task.environment = [variables, *(own if isinstance(own, list) else [own])]
+    try:
+        yield
+    finally:
+        task.environment = own
+
+
+def _uses_only_apt(module: str, arguments: Json) -> bool:
+    if module == "command":
+        words = [arguments.get("_raw_params") or arguments.get("cmd") or "", *(arguments.get("argv") or [])]
+        return calls_only_apt(" ".join(map(str, words)))
+    # For a `deb` the module starts dpkg itself, which would hand the variables on to the package's scripts.
+    return module == "apt" and not arguments.get("deb")

@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsBytes
 
 from ansible.parsing.vault import VaultLib
 
@@ -36,7 +36,7 @@ class Entry:
     place: str
     # A task has a pickled result, a conditional `meta` task has `skipped`, and the task that rebooted has
     # `progress`.
-    result: bytes | None = None
+    result: SupportsBytes | None = None
     skipped: bool | None = None
     progress: Progress | None = None
     # The pickled calls by which its worker changed the inventory.

@@ -350,13 +350,8 @@ KEYWORD_HOLDER = Dependency(
 )
 ORIGIN = Dependency(
     "ansible._internal._datatag._tags:Origin",
-    why="Each text of a playbook has one, and a result holds the texts of its task.",
+    why="Each value of a playbook has one. It is immutable, so a result need not copy it.",
     expects={(2, 21): Attribute()},
-)
-ORIGIN_STATE = Patch(
-    "ansible._internal._datatag._tags:Origin.__getstate__",
-    why="It works out the class's fields anew each time that one is pickled.",
-    expects={(2, 21): Function("(self)")},
 )
 FIND_PLUGIN = Patch(
     "ansible.plugins.loader:PluginLoader.find_plugin_with_context",

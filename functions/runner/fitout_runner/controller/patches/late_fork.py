@@ -9,7 +9,6 @@ import atexit
 import copy
 import io
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -17,7 +16,6 @@ import traceback
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 from ansible.errors import AnsibleError
@@ -26,6 +24,7 @@ from ansible.utils.display import Display
 
 from fitout_runner.controller.patches import declared
 from fitout_runner.controller.patches.handover import Handover
+from fitout_runner.controller.patches.messages import Message
 
 # This is set only for the task's own code. Callbacks and other threads never see it.
 _TASK_UNDER_WAY: ContextVar["_Work | None"] = ContextVar("task_under_way", default=None)
@@ -36,8 +35,8 @@ class _LeftToWorker(BaseException):
 
 
 class LateFork:
-    def __init__(self, on_result: Callable[[bytes], None]) -> None:
-        """`on_result` is given the pickled result of each task that no worker sent."""
+    def __init__(self, on_result: Callable[[Message], None]) -> None:
+        """`on_result` is given the result of each task that no worker sent."""
         self._on_result = on_result
         self._strategy: Any = None
         declared.OPEN_WORKER_QUEUE.wrap(_put_off_opening)
@@ -85,7 +84,7 @@ def is_in_controller() -> bool:
 class _Work(FinalQueue):  # type: ignore[misc]
     """One task's time in the controller. It takes the place of the queue by which a worker answers."""
 
-    def __init__(self, strategy: Any, worker: Any, on_result: Callable[[bytes], None]) -> None:
+    def __init__(self, strategy: Any, worker: Any, on_result: Callable[[Message], None]) -> None:
         self._strategy = strategy
         self._worker = worker
         self._on_result = on_result
@@ -133,17 +132,16 @@ class _Work(FinalQueue):  # type: ignore[misc]
         elif self.is_finished_by_fork:
             raise _LeftToWorker
         else:
-            # As between processes, what arrives shares nothing with the task, or else cannot be sent.
-            Context().run(self._deliver, bytes(ForkingPickler.dumps(message)))
+            Context().run(self._deliver, Message(message))
 
-    def _deliver(self, pickled: bytes) -> None:
+    def _deliver(self, sent: Message) -> None:
         strategy = self._strategy
         convert = strategy._convert_wire_task_result_to_host_task_result
-        message = pickle.loads(pickled)
+        message = sent.read()
         if isinstance(message, CallbackSend):
             strategy._tqm.send_callback(message.method_name, convert(message.wire_task_result))
         else:
-            self._on_result(pickled)
+            self._on_result(sent)
             strategy._results.append(convert(message))
 
     def fork(self) -> None:

@@ -1,8 +1,6 @@
 """Shortens small things that Ansible does many times for each task."""
 
 from collections.abc import Collection
-from dataclasses import fields
-from operator import attrgetter
 from typing import Any
 
 from ansible.plugins.loader import filter_loader, test_loader
@@ -15,7 +13,6 @@ def install() -> None:
     # Text is immutable, and so are its tags.
     tagged_text = declared.TAGGED_TEXT.get()
     tagged_text.__copy__ = tagged_text.__deepcopy__ = _itself
-    declared.ORIGIN_STATE.replace(_state_getter(declared.ORIGIN.get()))
     declared.FIND_PLUGIN.wrap(_BuiltinPlugins().find)
     for loader, of_jinja in ((filter_loader, DEFAULT_FILTERS), (test_loader, DEFAULT_TESTS)):
         declared.GET_FUNCTION.wrap(_BuiltinFunctions(loader, of_jinja).get, on=loader)
@@ -23,11 +20,6 @@ def install() -> None:
 
 def _itself(text: str, _memo: object = None) -> str:
     return text
-
-
-def _state_getter(dataclass: type) -> Any:
-    values = attrgetter(*(field.name for field in fields(dataclass)))
-    return lambda instance: list(values(instance))
 
 
 class _BuiltinPlugins:

@@ -5,7 +5,7 @@ waiting handlers. No task runs, and no condition or loop is evaluated, since it 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsBytes
 
 from fitout_runner.controller.history import HISTORY
 from fitout_runner.controller.patches import declared
@@ -35,7 +35,7 @@ def stage(handed: Handover, proceed: Callable[[], None]) -> None:
     if entry.result is None:
         proceed()
     else:
-        handed.answer(HISTORY.load(entry.result))
+        handed.answer(HISTORY.load(bytes(entry.result)))
 
 
 def keep_result(result: Any) -> None:
@@ -44,8 +44,8 @@ def keep_result(result: Any) -> None:
     entry.progress = None
 
 
-def keep_pickled_result(pickled: bytes) -> None:
-    HISTORY.current.result = pickled
+def keep_sent_result(sent: SupportsBytes) -> None:
+    HISTORY.current.result = sent
     HISTORY.current.progress = None
 
 

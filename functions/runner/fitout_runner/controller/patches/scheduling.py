@@ -38,7 +38,7 @@ def install(request: Request, data_loader: Any) -> None:
         templates.install()
         keywords.install()
         repeated_work.install()
-        stages.append(late_fork.LateFork(replay.keep_pickled_result).stage)
+        stages.append(late_fork.LateFork(replay.keep_sent_result).stage)
     handover.install(stages, replay.keep_result)
 
 

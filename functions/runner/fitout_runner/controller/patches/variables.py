@@ -49,7 +49,7 @@ class _RememberedTag:
         if entry is None or (entry[1] is not None and not _are_same(entry[1], _parts(value))):
             if value is None or isinstance(value, str | int | float):
                 entry = value, None, self._stock.tag(value)
-            elif isinstance(value, dict | list) and value:
+            elif isinstance(value, dict | list):
                 entry = value, _parts(value), self._stock.tag(value)
             else:
                 return self._stock.tag(value)

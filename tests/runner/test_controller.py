@@ -8,6 +8,7 @@ import pytest
 from runner.machine import REPOSITORY, play
 from runner.test_acceleration import both_ways, project  # noqa: F401
 
+ISOLATED = Path(__file__).with_name("isolated")
 # Prints whether fitout's reader gives what Ansible's does, for Ansible's own files and for unusual ones.
 READ_BOTH_WAYS = """
 import io, pathlib, sys
@@ -28,7 +29,7 @@ print(len(texts), list(map(read, texts)) == stock)
 
 
 def test_nothing_is_evaluated_twice_and_nothing_reaches_a_later_task(both_ways, base):  # noqa: F811
-    assert "meddle" in both_ways(base, project(Path(__file__).with_name("isolated")))
+    assert "meddle" in both_ways(base, project(ISOLATED))
 
 
 @pytest.mark.parametrize("accelerate", [True, False])

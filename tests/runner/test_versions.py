@@ -11,6 +11,7 @@ import pytest
 from runner import (
     test_acceleration,
     test_baked_steps,
+    test_controller,
     test_ec2_inventory,
     test_login,
     test_masking,
@@ -141,6 +142,20 @@ def test_tags_delegation_and_become_are_adapted(machine):
 
 def test_tasks_are_accelerated(machine):
     test_acceleration.test_tasks_share_an_interpreter_only_when_that_is_safe_and_wanted(machine, True)
+
+
+# Earlier series give every task a worker, and the default one is compared with stock Ansible elsewhere.
+@pytest.mark.parametrize("runtime_folder", SERIES[-1:], indirect=True)
+def test_tasks_in_the_controller_give_the_results_of_workers(machine):
+    test_controller.test_a_task_gets_a_process_only_when_it_needs_one(machine, True)
+    files = test_acceleration.project(test_controller.ISOLATED)
+    files["callback_plugins/witness.py"] = test_acceleration.WITNESS
+    seen = []
+    for accelerate in (True, False):
+        machine.prepare("rm -rf /srv/* /var/results")
+        machine.run(files, ["site.yml"], accelerate=accelerate).succeeded()
+        seen.append(test_acceleration.observed(machine))
+    assert seen[0] == seen[1]
 
 
 def test_a_playbook_resumes_after_its_reboots(machine):

@@ -111,14 +111,14 @@ def test_a_run_fails_before_any_task_when_a_patch_does_not_fit(
 
 
 def controller_nodes():
-    files = [file for file in CONTROLLER.rglob("*.py") if file.name != "declared.py"]
+    files = [file for file in CONTROLLER.rglob("*.py") if file.parent.name != "declared"]
     return [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
 
 
 def test_every_private_name_that_the_controller_borrows_is_declared():
     borrowed = set()
-    # `os._exit` is public, for all its name.
-    own = {"_exit"}
+    # `os._exit` is public, for all its name. Of the module `_imp`, what is used is declared.
+    own = {"_exit", "_imp"}
     for node in controller_nodes():
         match node:
             case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):

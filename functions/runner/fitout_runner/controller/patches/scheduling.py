@@ -5,20 +5,11 @@ from functools import partial
 from typing import Any
 
 from fitout_runner.controller.owed_handlers import LEDGER
-from fitout_runner.controller.patches import (
-    declared,
-    handover,
-    isolation,
-    keywords,
-    late_fork,
-    repeated_work,
-    replay,
-    templates,
-    variables,
-)
+from fitout_runner.controller.patches import declared, handover, replay
 from fitout_runner.controller.plugin_preload import PluginPreload
 from fitout_runner.controller.request import Request
 from fitout_runner.protocol.failure import Json
+from fitout_runner.rules.ansible_version import ansible_series
 
 
 def install(request: Request, data_loader: Any) -> None:
@@ -32,24 +23,12 @@ def install(request: Request, data_loader: Any) -> None:
     stages: list[handover.Stage] = [_note_handlers, replay.stage]
     if request.accelerate:
         stages.append(partial(_preload, PluginPreload()))
-    if _forks_late(request):
-        isolation.install()
-        variables.install()
-        templates.install()
-        keywords.install()
-        repeated_work.install()
-        stages.append(late_fork.LateFork(replay.keep_sent_result).stage)
+    # A bake tells what a task reads from what the controller does by the process that reads it.
+    if request.accelerate and ansible_series() >= declared.FIRST_WITH_SHORTCUTS and not request.reports_reads:
+        from fitout_runner.controller.patches import shortcuts
+
+        stages += shortcuts.install()
     handover.install(stages, replay.keep_result)
-
-
-def _forks_late(request: Request) -> bool:
-    """A bake tells what a task reads from what the controller does by the process that reads it."""
-    return (
-        request.accelerate
-        and handover.has_unified_results()
-        and not request.reports_reads
-        and isolation.is_possible()
-    )
 
 
 def _evaluate_tags(

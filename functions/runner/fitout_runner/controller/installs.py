@@ -27,5 +27,8 @@ def _uses_only_apt(module: str, arguments: Json) -> bool:
     if module == "command":
         words = [arguments.get("_raw_params") or arguments.get("cmd") or "", *(arguments.get("argv") or [])]
         return calls_only_apt(" ".join(map(str, words)))
+    if module == "package_facts":
+        # It installs nothing, but with other variables it could not share the cache that `apt` keeps open.
+        return True
     # For a `deb` the module starts dpkg itself, which would hand the variables on to the package's scripts.
     return module == "apt" and not arguments.get("deb")

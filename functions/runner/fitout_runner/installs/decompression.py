@@ -155,7 +155,9 @@ def main(dpkg: int, folder: Path) -> None:
     # debsig-verify checks a signature of the compressed files.
     if not workers or not folder.name.startswith(APTS_FOLDER) or shutil.which("debsig-verify"):
         return
-    copies = Copies(dpkg, folder, _bytes_allowed())
+    if (bytes_allowed := _bytes_allowed()) <= 0:
+        return
+    copies = Copies(dpkg, folder, bytes_allowed)
     with suppress(RuntimeError):
         for _ in range(workers):
             threading.Thread(target=copies.work, daemon=True).start()

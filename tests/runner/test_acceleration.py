@@ -184,10 +184,14 @@ def test_tasks_share_an_interpreter_only_when_that_is_safe_and_wanted(machine, a
     assert len(set(modules)) == len(modules)
 
 
-def test_what_is_kept_between_tasks_follows_every_change_to_the_host(runtime, cloud, tmp_path):
+def check_what_is_kept(runtime_folder, cloud, workdir):
     """The playbook checks itself, and also counts the work that was spared."""
-    with booted(base_with("python3-apt"), tmp_path, runtime.folder, cloud) as machine:
+    with booted(base_with("python3-apt"), workdir, runtime_folder, cloud) as machine:
         machine.run(project(Path(__file__).with_name("kept")), ["site.yml"]).succeeded()
+
+
+def test_what_is_kept_between_tasks_follows_every_change_to_the_host(runtime, cloud, tmp_path):
+    check_what_is_kept(runtime.folder, cloud, tmp_path)
 
 
 def test_a_projects_own_version_of_a_builtin_module_is_the_one_that_runs(machine):

@@ -158,6 +158,12 @@ def test_tasks_in_the_controller_give_the_results_of_workers(machine):
     assert seen[0] == seen[1]
 
 
+# The modules for apt differ most between these two.
+@pytest.mark.parametrize("runtime_folder", [SERIES[0], SERIES[-1]], indirect=True)
+def test_what_is_kept_follows_the_host(runtime_folder, cloud, tmp_path):
+    test_acceleration.check_what_is_kept(runtime_folder, cloud, tmp_path)
+
+
 def test_a_playbook_resumes_after_its_reboots(machine):
     test_resuming.resume(machine)
 

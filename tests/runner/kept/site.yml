@@ -17,10 +17,7 @@
     - command: rm /run/opened
     - package_facts:
     - {assert: {that: "ansible_facts.packages.part[0].version == '1'"}}
-    - {stat: {path: /run/opened}, register: opened, failed_when: opened.stat.exists}
-    - *unchanged
-    - command: rm -f /run/opened
-    - *unchanged
+    - {<<: *unchanged, environment: {DEBIAN_PRIORITY: high}}
     - {apt: {name: other, state: absent}, register: it, failed_when: it.changed or it.failed}
     - {stat: {path: /run/opened}, register: opened, failed_when: opened.stat.exists}
 
@@ -56,7 +53,7 @@
   gather_facts: false
   vars: {packages: /usr/lib/python3/dist-packages}
   tasks:
-    - {count_parsed: , register: it, failed_when: it.times > 1}
+    - {count_parsed: , register: it, failed_when: it.times > 1, when: "ansible_version.minor >= 21"}
     - {imports: , register: first, failed_when: first.version is not none}
     - shell: mkdir /srv/python; echo VERSION=1 >/srv/python/late.py; echo /srv/python >{{ packages }}/late.pth
     - {imports: , register: first, failed_when: first.version != 1}

@@ -102,10 +102,11 @@ def names(environment):
 
 
 def test_each_kind_of_step_is_accelerated_where_it_starts_only_apt(machine):
-    machine.write("/run/own.conf", "")
+    machine.prepare("touch /run/own.conf; rm -f /var/lib/apt/lists/*_*; touch -d @0 /var/lib/apt/lists")
     files = {
         "site.yml": play(
             """
+            - apt: {update_cache: true, cache_valid_time: 3600}
             - package: {name: single0}
             - shell: apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y single1
             - shell: apt-get install -y single2 && test -z "$APT_CONFIG"
@@ -124,7 +125,9 @@ def test_each_kind_of_step_is_accelerated_where_it_starts_only_apt(machine):
             -> exec { '/usr/bin/test -z "$APT_CONFIG"': provider => shell }
             """,
     }
-    machine.run(files, disposable=True).succeeded()
+    ended = machine.run(files, disposable=True)
+    ended.succeeded()
+    assert "refreshing the package index" not in ended.log
     assert [number for number in range(9) if skipped_syncs(machine, f"single{number}")] == [0, 1, 4, 5, 8]
 
 

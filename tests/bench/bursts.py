@@ -1,4 +1,4 @@
-"""Time, calls and cost of many launches at once, from the simulation."""
+"""Time, calls and cost of launches that come at once or alone, from the simulation."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import subprocess
 from bench.table import Figure, Row
 
 SIZES = (1, 20, 200, 2000)
+LONE_LAUNCHES = 200
 MOST_OF_FLOOR = 1.25
 SIMULATED = "simulated"
 
@@ -17,7 +18,13 @@ def measure(rig):
 
     seeds = range(1, rig.rounds + 1)
     runs = {size: [simulate("burst", size, "--seed", seed) for seed in seeds] for size in (*SIZES, 1000)}
-    return [*(_time(size, runs[size]) for size in SIZES), *_calls(runs), *_costs(runs, simulate("idle"))]
+    alone = [simulate("alone", LONE_LAUNCHES, "--seed", seed) for seed in seeds]
+    return [
+        *(_time(size, runs[size]) for size in SIZES),
+        *_calls(runs),
+        _dead_time(alone),
+        *_costs(runs[1000], alone, simulate("idle")),
+    ]
 
 
 def _time(size, runs):
@@ -45,10 +52,18 @@ def _calls(runs):
         yield Row(f"{size:,} at once, limited calls throttled a launch", throttled, kind=SIMULATED)
 
 
-def _costs(runs, idle):
+def _dead_time(alone):
+    seconds = Figure([run["dead_seconds"] for run in alone])
+    met = not any(run["violations"] for run in alone) and seconds.median < 1
+    return Row(
+        "Mean dead time of a lone launch", seconds, target="under 1 s, none expired", met=met, kind=SIMULATED
+    )
+
+
+def _costs(at_once, alone, idle):
     for what, dollars, most in (
-        ("Cost of 1,000 launches at once", [run["dollars_for_1000"] for run in runs[1000]], 0.10),
-        ("Cost of 1,000 launches, each alone", [run["dollars_for_1000"] for run in runs[1]], 0.12),
+        ("Cost of 1,000 launches at once", [run["dollars_for_1000"] for run in at_once], 0.10),
+        ("Cost of 1,000 launches, each alone", [run["dollars_for_1000"] for run in alone], 0.12),
         ("Cost of an idle month", [idle["dollars"]], 1),
     ):
         figure = Figure(dollars, "${:.3f}", "")

@@ -25,6 +25,8 @@ MEASURES = {
 }
 SYNCING = {"on": [True], "off": [False], "both": [True, False]}
 USUAL_CONTENDERS = ["fitout", "stock", "mitogen"]
+# One round of playbooks takes longer than three of everything else.
+ROUNDS, ROUNDS_OF_PLAYBOOKS = 3, 1
 
 
 def main():
@@ -33,7 +35,7 @@ def main():
     began, load, rows, fault = time.monotonic(), os.getloadavg()[0], [], None
     with tempfile.TemporaryDirectory(prefix="fitout-bench-") as folder:
         work = Path(folder)
-        rig = Rig(_builds(options.binaries, work), work, options.rounds, _choice(options))
+        rig = Rig(_builds(options.binaries, work), work, options.rounds or ROUNDS, _choice(options))
         try:
             for name in dict.fromkeys(names):
                 print(f"Measuring {name}", file=sys.stderr)
@@ -42,8 +44,10 @@ def main():
             fault = f"error[bench-failed]: cannot measure {name}: {error}"
     if rows:
         print(render(rows))
+        verdicts = [row.met for row in rows if row.met is not None]
+        print(f"\nTargets met: {sum(verdicts)} of {len(verdicts)}.")
         print(
-            f"\n{_processor()}, {len(os.sched_getaffinity(0))} cores, load {load:.1f} at the start. "
+            f"{_processor()}, {len(os.sched_getaffinity(0))} cores, load {load:.1f} at the start. "
             f"It took {time.monotonic() - began:.0f} s."
         )
     return fault
@@ -53,7 +57,12 @@ def _options():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     add = parser.add_argument
     add("--only", action="append", choices=MEASURES, help="may be repeated")
-    add("--rounds", type=int, default=3, metavar="N", help="default: %(default)s")
+    add(
+        "--rounds",
+        type=int,
+        metavar="N",
+        help=f"default: {ROUNDS}, and {ROUNDS_OF_PLAYBOOKS} of provisioning",
+    )
     add(
         "--binaries",
         type=Path,
@@ -76,7 +85,7 @@ def _options():
     add("--fresh-only", action="store_true", help="leave out the second run, which has nothing to change")
     add("--samples", type=Path, metavar="FILE", help="keep the times here, and show those of other cases too")
     options = parser.parse_args()
-    if options.rounds < 1:
+    if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
 
@@ -87,6 +96,7 @@ def _choice(options):
     if len({shape.name for shape in chosen}) < len(chosen):
         sys.exit("error[bench-same-name]: two of the projects have the same name; rename a folder")
     return Choice(
+        rounds=options.rounds or ROUNDS_OF_PLAYBOOKS,
         shapes=chosen or list(shapes.SHAPES.values()),
         syncing=SYNCING[options.syncing],
         contenders=options.contender or USUAL_CONTENDERS,

@@ -29,6 +29,7 @@ class Builds:
 class Choice:
     """Which runs of playbooks to make, and the file that keeps their times."""
 
+    rounds: int
     shapes: list[Shape]
     syncing: list[bool]
     contenders: list[str]

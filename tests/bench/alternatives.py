@@ -17,18 +17,20 @@ from support.bases import cloud_image_base, dev_cache
 
 # Debian's own is too old for the default ansible-core. This is the series of fitout's runtime.
 PYTHON = "3.13"
+MITOGEN = "0.3.54"
 PROJECT, INVENTORY = "/var/project", "/var/hosts.ini"
 
 
 class Installation:
-    """conda-forge's CPython with the packages of the project's lock, all with their bytecode."""
+    """conda-forge's CPython with Mitogen and the packages of the project's lock, all with their bytecode."""
 
     def __init__(self, project):
         self._project = project
         self._files = project.unpack_bundle()
         install = [REPOSITORY / "tools/conda-install", f"python={PYTHON}", "pip"]
         self._prefix = subprocess.check_output(install, text=True).strip()
-        self._folder = _virtual_environment(self._prefix, project.pins())
+        versions = {"mitogen": MITOGEN} | project.locked_versions()
+        self._folder = _virtual_environment(self._prefix, list(map("==".join, sorted(versions.items()))))
 
     @contextmanager
     def host(self, work, syncs, strategy):

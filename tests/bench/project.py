@@ -48,9 +48,9 @@ class Project:
             files.extractall(folder)
         return folder
 
-    def pins(self):
+    def locked_versions(self):
         locked = tomllib.loads((self.folder / "fitout.lock").read_text())["python"]["packages"]
-        return [f"{each['name']}=={each['version']}" for each in locked]
+        return {each["name"]: each["version"] for each in locked}
 
     def inventory(self):
         groups = [self._group, *self._settings.get("ansible_groups", [])]

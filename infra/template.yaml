@@ -612,9 +612,13 @@ Resources:
 
                   # Jobs hold signed URLs.
                   mkdir -p "$state/jobs" && chmod 700 "$state/jobs"
-                  fetch jobs '{{ jobUrl }}' '{{ jobSha256 }}'
-                  fetch runners '{{ runnerUrl }}' '{{ runnerSha256 }}'
-                  fetch runtimes "$url" "$runtime"
+                  failures=$(
+                    fetch jobs '{{ jobUrl }}' '{{ jobSha256 }}' &
+                    fetch runners '{{ runnerUrl }}' '{{ runnerSha256 }}' &
+                    fetch runtimes "$url" "$runtime" &
+                    wait
+                  )
+                  [ -z "$failures" ] || { printf '%s\n' "$failures" | sort | head -n 1; exit 1; }
                   exec "$state/runtimes/$runtime/bin/python3" -I -B "$state/runners/{{ runnerSha256 }}" "$state/jobs/{{ jobSha256 }}/job.json"
 
 Outputs:

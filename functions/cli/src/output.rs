@@ -61,31 +61,26 @@ fn is_unsafe(c: char) -> bool {
 
 /// JSON itself escapes only the first 32 control characters, and a terminal obeys the others too.
 pub(crate) fn json(value: &impl Serialize) -> String {
-    let escape = |c: char| {
-        if is_unsafe(c) {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.into()
+    escaped(&format!("{:#}\n", serde_json::json!(value)), |c| {
+        format!("\\u{:04x}", u32::from(c))
+    })
+}
+
+/// Copies the text between unsafe characters whole, since a log may have 64 MiB of it.
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for piece in text.split_inclusive(is_unsafe) {
+        match piece.chars().next_back().filter(|last| is_unsafe(*last)) {
+            Some(last) => shown.extend([&piece[..piece.len() - last.len_utf8()], &escape(last)]),
+            None => shown.push_str(piece),
         }
-    };
-    format!("{:#}\n", serde_json::json!(value))
-        .chars()
-        .map(escape)
-        .collect()
+    }
+    shown
 }
 
 /// Shows unsafe characters instead of obeying them.
 pub(crate) fn safe(text: impl Display) -> String {
-    text.to_string()
-        .chars()
-        .map(|c| {
-            if is_unsafe(c) {
-                c.escape_default().to_string()
-            } else {
-                c.into()
-            }
-        })
-        .collect()
+    escaped(&text.to_string(), |c| c.escape_default().to_string())
 }
 
 /// A state, coloured by whether it is good news.

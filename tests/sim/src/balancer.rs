@@ -12,9 +12,10 @@ use fitout_engine::cloud::{Balancing, CloudResult, ErrorKind};
 use serde_json::json;
 
 use crate::{
-    cloud::Connection,
     commands::Execution,
-    world::{Millis, SECOND, STACK, Sabotage, World},
+    connection::Connection,
+    sabotage::Sabotage,
+    world::{Millis, SECOND, STACK, World},
 };
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use crate::{
     Balancer,
-    cloud::Connection,
+    connection::Connection,
     scaling::Group,
     world::{Millis, SECOND, STACK, World},
 };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Group, Outputs, Sim, Steps, World, world::SECOND};
+use crate::{Group, Outputs, Sim, Steps, World, scaling::Instance, world::SECOND};
 
 const BOOT: u64 = 45;
 const PLAYBOOK: u64 = 60;
@@ -45,13 +45,8 @@ fn prepared(seed: u64) -> Sim {
 pub fn burst(launches: usize, seed: u64) -> Value {
     let mut sim = prepared(seed);
     sim.world().scale_to("web", launches);
-    // Stopping when the last is in keeps idle sweeps out of the counts.
-    while sim.world().unfinished().is_some() && sim.world().violations.is_empty() {
-        sim.run_for(1);
-    }
-    let mut world = sim.world();
-    // Each instance downloads its job, the runner, the runtime and the bundle.
-    world.calls.entry("s3:GetObject").or_default().0 += 4 * launches as u64;
+    serve_all(&mut sim, launches);
+    let world = sim.world();
     let limited = world
         .calls
         .iter()
@@ -72,6 +67,54 @@ pub fn burst(launches: usize, seed: u64) -> Value {
         "dollars_for_1000": dollars(&world) * 1000.0 / launches as f64,
         "calls": world.calls,
     })
+}
+
+/// So many launches, one after another, whose boots take from 40 to 50 s. Each is counted as in a burst of one.
+pub fn lone_launches(launches: usize, seed: u64) -> Value {
+    const BOOTS_VARY_BY: u64 = 5;
+
+    let mut sim = prepared(seed);
+    let (mut cost, mut dead_millis) = (0.0, vec![]);
+    if let Some(group) = sim.world().groups.get_mut("web") {
+        group.boot = (BOOT - BOOTS_VARY_BY, BOOT + BOOTS_VARY_BY);
+    }
+    for size in 1..=launches {
+        let before = dollars(&sim.world());
+        sim.world().scale_to("web", size);
+        serve_all(&mut sim, 1);
+        cost += dollars(&sim.world()) - before;
+        let mut world = sim.world();
+        dead_millis.extend(world.instances.values().next_back().and_then(dead_time));
+
+        let pause = world.rng.u64(300..600);
+        drop(world);
+        sim.run_for(pause);
+    }
+    let world = sim.world();
+    json!({
+        "launches": launches,
+        "violations": world.violations,
+        "dollars_for_1000": cost * 1000.0 / launches as f64,
+        "dead_seconds": dead_millis.iter().sum::<f64>() / 1000.0 / launches as f64,
+        "most_dead_seconds": dead_millis.iter().copied().fold(0.0, f64::max) / 1000.0,
+        "calls": world.calls,
+    })
+}
+
+/// From the agent's registration to the steps' start, and from their end to service. AWS's own delays are part of it.
+fn dead_time(instance: &Instance) -> Option<f64> {
+    let steps = instance.executions.first()?;
+    let busy = instance.agent_from? + steps.ended? - steps.began;
+    Some(instance.in_service_at? * 1000.0 - busy as f64)
+}
+
+/// Stopping when the last is in keeps idle sweeps out of the counts.
+fn serve_all(sim: &mut Sim, launches: usize) {
+    while sim.world().unfinished().is_some() && sim.world().violations.is_empty() {
+        sim.run_for(1);
+    }
+    // Each instance downloads its job, the runner, the runtime and the bundle.
+    sim.world().calls.entry("s3:GetObject").or_default().0 += 4 * launches as u64;
 }
 
 /// The requests for each of so many launches at once, which all see a group of `seen` that has served for a while.

@@ -1,6 +1,6 @@
-//! The engine's traits over the simulated account, with every fault that a call can meet.
+//! The engine's traits over the simulated account.
 
-use std::{cell::RefCell, collections::BTreeSet, fmt::Debug, ops::Range, rc::Rc};
+use std::collections::BTreeSet;
 
 use fitout_core::{
     InstanceId,
@@ -8,40 +8,21 @@ use fitout_core::{
         Alarm, Asg, AsgInstance, CommandStatus, Ec2Instance, Hook, Invocation, LifecycleAction,
         LifecycleActionResult, Tags, Transition, names::STACK_TAG,
     },
-    records::keys,
     time::{Seconds, Time},
     wire::Message,
 };
 use fitout_engine::cloud::{
-    Clock, CloudError, CloudResult, Commands, Condition, ErrorKind, KeyPage, Monitoring, Object,
-    Queue, Scaling, SendCommand, Store,
+    Clock, CloudResult, Commands, Condition, ErrorKind, KeyPage, Monitoring, Object, Queue,
+    Scaling, SendCommand, Store,
 };
-use futures::{channel::oneshot, future::AbortHandle};
-use serde_json::{Value, json};
 
-use crate::world::{Millis, SECOND, STACK, Sabotage, World};
-
-/// One execution environment's way to AWS.
-pub(crate) struct Connection {
-    pub(crate) world: Rc<RefCell<World>>,
-    /// The number of the invocation under way, and the means to kill it.
-    pub(crate) invocation: RefCell<(u64, AbortHandle)>,
-}
+use crate::{
+    connection::Connection,
+    sabotage::Sabotage,
+    world::{Millis, SECOND, STACK, World},
+};
 
 impl World {
-    fn is_throttled(&mut self, call: &'static str) -> bool {
-        let is_limited = call.starts_with("ssm:") || call.starts_with("autoscaling:");
-        let is_over_limit = self.rate_limit.filter(|_| is_limited).is_some_and(|rate| {
-            let (allowance, since) = self.allowances.entry(call).or_insert((rate, 0));
-            *allowance = rate.min(*allowance + rate * (self.now - *since) as f64 / SECOND as f64);
-            *since = self.now;
-            let is_over = *allowance < 1.0;
-            *allowance -= f64::from(!is_over);
-            is_over
-        });
-        is_over_limit || self.chance(|faults| faults.throttle)
-    }
-
     /// The function's role reaches only the hooks of groups that have the stack's tag.
     fn authorize(&self, action: &LifecycleAction) -> Result<(), ErrorKind> {
         let is_tagged = self
@@ -65,40 +46,6 @@ impl World {
         }
     }
 
-    /// A document as the function reads it.
-    fn sabotaged(&self, key: &str, bytes: &[u8]) -> Vec<u8> {
-        let with = |changes: Value| {
-            let mut document: Value =
-                serde_json::from_slice(bytes).expect("the function writes JSON");
-            for (name, value) in changes.as_object().into_iter().flatten() {
-                document[name] = value.clone();
-            }
-            document.to_string().into_bytes()
-        };
-        match self.sabotage {
-            Some(Sabotage::Instructions) if key == keys::CURRENT_RELEASE => {
-                let mut instructions = self.ledger.instructions.iter();
-                instructions
-                    .rfind(|each| each.at + 120 * SECOND < self.now)
-                    .map_or(bytes, |each| &each.bytes)
-                    .to_vec()
-            }
-            Some(Sabotage::Pins) if key == keys::CURRENT_RELEASE => with(json!({ "pins": {} })),
-            Some(Sabotage::SideJobs) if key.starts_with("rollouts/") => {
-                with(json!({ "check": false, "tags": [] }))
-            }
-            Some(Sabotage::Turns) if key.ends_with("/turns.json") => with(json!({ "runs": [] })),
-            Some(Sabotage::Once) if key.ends_with("/once.json") => with(json!({ "holder": null })),
-            Some(Sabotage::Health) if key.starts_with(keys::INSTANCES) => {
-                with(json!({ "status": "ready" }))
-            }
-            Some(Sabotage::Passes) if key.starts_with("rollouts/peers-") => {
-                with(json!({ "targets": [] }))
-            }
-            _ => bytes.to_vec(),
-        }
-    }
-
     fn describe(&mut self, name: &str, with_members: bool) -> Option<Asg> {
         let group = self.groups.get(name)?;
         let stack = if self.sabotage == Some(Sabotage::Membership) {
@@ -108,6 +55,10 @@ impl World {
         }
         .map(String::from);
         let desired = group.desired;
+        let has_warm_pool = self
+            .instances
+            .values()
+            .any(|each| each.asg == name && each.state().starts_with("Warmed"));
         let balancer = group.balancer.clone();
         let suspended = group
             .has_suspended_health_checks
@@ -122,6 +73,7 @@ impl World {
             desired,
             stack,
             target_groups: balancer.iter().map(|_| name.into()).collect(),
+            has_warm_pool,
             has_elb_checks: balancer.is_some_and(|balancer| balancer.replaces_deregistered),
             suspended: suspended.into_iter().collect(),
             members: ids.iter().filter_map(|id| self.member(id)).collect(),
@@ -145,92 +97,6 @@ impl World {
                 .for_each(|machine| drop(machine.tags.insert(STACK_TAG.into(), STACK.into())));
         }
         machines
-    }
-}
-
-impl Connection {
-    async fn pause(&self, length: Range<Millis>) {
-        let (wake, woken) = oneshot::channel();
-        self.world
-            .borrow_mut()
-            .after(length, move |_| wake.send(()).unwrap_or_default());
-        woken.await.unwrap_or_default();
-    }
-
-    /// The way to AWS, or back.
-    async fn travel(&self) {
-        let stalls = self.world.borrow_mut().chance(|faults| faults.stall);
-        self.pause(5..if stalls { 4 * SECOND } else { 25 }).await;
-        if self.world.borrow_mut().chance(|faults| faults.crash) {
-            self.world
-                .borrow_mut()
-                .say(|| format!("#{} dies", self.invocation.borrow().0));
-            self.invocation.borrow().1.abort();
-            futures::future::pending().await
-        }
-    }
-
-    /// A call as the SDK makes it: up to three attempts, but one alone for a command or a heartbeat.
-    pub(crate) async fn call<T>(
-        &self,
-        call: &'static str,
-        about: &dyn Debug,
-        mut effect: impl FnMut(&mut World) -> Result<T, ErrorKind>,
-    ) -> CloudResult<T> {
-        let mut retries = if call.ends_with("SendCommand") || call.ends_with("Heartbeat") {
-            0..0
-        } else {
-            0..2
-        };
-        loop {
-            self.travel().await;
-            let reply = {
-                let world = &mut *self.world.borrow_mut();
-                let is_throttled = world.is_throttled(call);
-                let (made, throttled) = world.calls.entry(call).or_default();
-                *made += 1;
-                *throttled += u64::from(is_throttled);
-                let reply = match world.failing_call {
-                    _ if is_throttled => Err(ErrorKind::Throttled),
-                    Some((failing, kind)) if failing == call => Err(kind),
-                    _ => effect(world),
-                };
-                let is_lost = !is_throttled
-                    && (world.unanswered_call == Some(call)
-                        || world.chance(|faults| faults.lose_reply));
-                let lost = if is_lost {
-                    ", and the reply is lost"
-                } else {
-                    ""
-                };
-                world.say(|| {
-                    format!(
-                        "#{} {call} {about:?}: {:?}{lost}",
-                        self.invocation.borrow().0,
-                        reply.as_ref().map(drop)
-                    )
-                });
-                if is_lost {
-                    Err(ErrorKind::Unknown)
-                } else {
-                    reply
-                }
-            };
-            self.travel().await;
-            match (reply, retries.next()) {
-                (Err(ErrorKind::Throttled | ErrorKind::Unknown), Some(retry)) => {
-                    self.pause(0..200 << retry).await
-                }
-                (reply, _) => {
-                    return reply.map_err(|kind| CloudError {
-                        call,
-                        kind,
-                        code: None,
-                        message: format!("{kind:?}"),
-                    });
-                }
-            }
-        }
     }
 }
 

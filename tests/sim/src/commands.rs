@@ -12,7 +12,10 @@ use fitout_core::{
 use fitout_engine::cloud;
 use serde_json::{Map, Value, json};
 
-use crate::world::{Millis, SECOND, Sabotage, World};
+use crate::{
+    sabotage::Sabotage,
+    world::{Millis, SECOND, World},
+};
 
 /// How a release's steps behave.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +83,7 @@ pub struct Execution {
     pub ok: Option<bool>,
     has_log: bool,
     pub is_check: bool,
+    pub is_disposable: bool,
     /// Ansible's tags. The tasks of the tag `fail` fail.
     pub tags: Vec<String>,
     pub size: Option<usize>,
@@ -150,7 +154,14 @@ impl World {
         };
         let instance = sent.instance.clone();
         let comment = sent.comment.clone();
-        let run = job.run().clone();
+        // A prefetch is no copy of the run's own command, and the runner keeps no journal of it.
+        let run = match job {
+            Job::Prefetch { .. } => {
+                self.check_prefetch(&sent.instance);
+                RunId::new(self.time(), 0)
+            }
+            _ => job.run().clone(),
+        };
         self.commands.insert(
             id.clone(),
             Command {
@@ -174,6 +185,9 @@ impl World {
             _ if is_lost => self.say(|| format!("{id} will never start")),
             Job::Steps(steps) => self.after(100..600, move |world| {
                 world.start(command, steps, token, !loses_log)
+            }),
+            Job::Prefetch { .. } => self.after(SECOND..3 * SECOND, move |world| {
+                world.end(&command, CommandStatus::Success, String::new());
             }),
             Job::Report { .. } => self.after(SECOND..3 * SECOND, move |world| {
                 world.answer_report(&command)
@@ -289,6 +303,7 @@ impl World {
             ok: None,
             has_log,
             is_check: steps.check,
+            is_disposable: steps.disposable,
             tags: steps.tags.clone(),
             size: steps.cluster.as_ref().map(|position| position.size),
             batch: self.batch_of(&id, &steps),

@@ -225,30 +225,21 @@ impl World {
             instance.asg == group && instance.is_running() && !instance.is_warned
         });
         serving
-            .filter_map(|id| {
-                Some((
-                    id.clone(),
-                    self.instances[&id]
-                        .executions
-                        .iter()
-                        .rfind(|execution| execution.applies_release())?,
-                ))
-            })
+            .filter_map(|id| Some((id.clone(), self.instances[&id].applied().next_back()?)))
             .collect()
     }
 
     fn check_canaries(&mut self, trial: &Trial, group: &str) {
         let is_canary = |id: &InstanceId| {
-            let executions = &self.instances[id].executions;
-            executions
-                .iter()
-                .filter(|each| each.applies_release() && each.release == trial.release)
-                .map(|each| each.began)
-                .min()
-                .is_some_and(|first| first > trial.began)
-                && executions.iter().any(|each| {
-                    each.release == trial.release && self.ledger.batches.contains_key(&each.run)
-                })
+            let trials = || {
+                self.instances[id]
+                    .applied()
+                    .filter(|each| each.release == trial.release)
+            };
+            trials()
+                .next()
+                .is_some_and(|first| first.began > trial.began)
+                && trials().any(|each| self.ledger.batches.contains_key(&each.run))
         };
         let has_had_it = self
             .ledger

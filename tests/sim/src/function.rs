@@ -16,7 +16,7 @@ use futures::{
 use serde_json::{Value, json};
 
 use crate::{
-    cloud::Connection,
+    connection::Connection,
     world::{Faults, Millis, SECOND, STACK, World},
 };
 

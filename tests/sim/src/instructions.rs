@@ -150,7 +150,8 @@ impl World {
             if is_claimed(bytes) && !old.is_some_and(is_claimed) {
                 self.ledger.claims.insert(instance, self.now);
             }
-        } else if key.starts_with("rollouts/rerun-") && old.is_none() {
+        } else if key.starts_with("rollouts/rerun-") {
+            // A target that is queued again gets another run.
             let rollout =
                 Rollout::decode(key, bytes).expect("the function writes what it can read");
             for target in &rollout.targets {
@@ -424,10 +425,7 @@ impl World {
         for id in self.serving_untouched() {
             let latest = instruction.standing(&self.instances[&id].asg).clone();
             let instance = &self.instances[&id];
-            let last = instance
-                .executions
-                .iter()
-                .rfind(|execution| execution.applies_release());
+            let last = instance.applied().next_back();
             if let Some(last) = last.filter(|last| last.release != latest)
                 && groups.contains(&instance.asg)
                 && instance.tag(STATUS_TAG) == Some("ready")

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::Parser;
-use fitout_sim::{burst, history, idle_month, replay};
+use fitout_sim::{burst, history, idle_month, lone_launches, replay};
 
 /// How much of a failing history is shown without being asked.
 const LAST_LINES: usize = 60;
@@ -29,6 +29,12 @@ enum Command {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// Print the cost and the dead time of so many launches that each come alone, as JSON
+    Alone {
+        launches: usize,
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
     /// Print the cost of an idle month, as JSON
     Idle,
 }
@@ -38,6 +44,7 @@ fn main() -> ExitCode {
         Command::Histories { count, first } => return histories(first, count),
         Command::Replay { seed } => println!("{}", replay(seed).join("\n")),
         Command::Burst { launches, seed } => println!("{}", burst(launches, seed)),
+        Command::Alone { launches, seed } => println!("{}", lone_launches(launches, seed)),
         Command::Idle => println!("{}", idle_month()),
     }
     ExitCode::SUCCESS

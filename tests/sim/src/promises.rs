@@ -118,6 +118,22 @@ impl World {
         self.violate(format!("{id}: {violation} ({failure:?})"));
     }
 
+    fn has_opted_in(&self, id: &InstanceId) -> bool {
+        let group = &self.groups[&self.instances[id].asg];
+        group.tag == Some(STACK)
+            || group
+                .untagged_at
+                .is_some_and(|at| self.now < at + VERIFIED_FOR)
+    }
+
+    pub(crate) fn check_prefetch(&mut self, id: &InstanceId) {
+        if !self.has_opted_in(id) {
+            self.violate(format!(
+                "promise 2: {id} was sent a release, although its group has not opted in"
+            ));
+        }
+    }
+
     pub(crate) fn check_send(&mut self, id: &InstanceId, steps: &fitout_core::wire::Steps) {
         let instance = &self.instances[id];
         let published = self
@@ -128,17 +144,12 @@ impl World {
             .actions
             .last()
             .is_some_and(|(_, _, closed)| self.now < closed.saturating_add(VERIFIED_FOR));
-        let group = &self.groups[&instance.asg];
-        let has_opted_in = group.tag == Some(STACK)
-            || group
-                .untagged_at
-                .is_some_and(|at| self.now < at + VERIFIED_FOR);
         let needs_hook = match steps.phase {
             Phase::Rerun | Phase::Peers | Phase::Verify => false,
             Phase::Terminate => !instance.is_warned,
             _ => true,
         };
-        let violation = if !has_opted_in {
+        let violation = if !self.has_opted_in(id) {
             "promise 2: a command went to an instance whose group has not opted in"
         } else if published.is_none_or(|(name, group)| {
             let with_owed = [&group.launch[..], &group.on_peers_change].concat();

@@ -106,12 +106,21 @@ pub struct Instance {
     /// Whether it has had a Spot warning.
     pub(crate) is_warned: bool,
     pub executions: Vec<Execution>,
+    /// When it got its present root volume.
+    volume_since: Millis,
     pub answers: Vec<(Transition, LifecycleActionResult)>,
     /// In seconds.
     pub in_service_at: Option<f64>,
 }
 
 impl Instance {
+    /// The steps that have put a release on its present root volume, the oldest first.
+    pub(crate) fn applied(&self) -> impl DoubleEndedIterator<Item = &Execution> {
+        self.executions
+            .iter()
+            .filter(|each| each.applies_release() && each.began >= self.volume_since)
+    }
+
     pub fn state(&self) -> &'static str {
         self.shown.state
     }
@@ -289,6 +298,7 @@ impl World {
             drained: None,
             is_warned: false,
             executions: vec![],
+            volume_since: 0,
             answers: vec![],
             in_service_at: None,
         };
@@ -481,6 +491,7 @@ impl World {
 
     fn after_root_swap(&mut self, id: &InstanceId) {
         if self.instance(id).state() == "RootVolumeReplaced" {
+            self.instance(id).volume_since = self.now;
             self.boot(id, "AutoScalingGroup", "AutoScalingGroup");
         }
     }

@@ -17,6 +17,7 @@ use crate::{
     commands::{Command, Steps},
     function::Queue,
     instructions::Ledger,
+    sabotage::Sabotage,
     scaling::{Group, Instance},
 };
 
@@ -46,40 +47,6 @@ pub struct Faults {
     /// SSM accepts a command that never starts.
     pub lose_command: f64,
     pub lose_log: f64,
-}
-
-/// Takes a safeguard away, to show that the checks notice.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sabotage {
-    /// Every conditional write wins, so a claim claims nothing.
-    Claim,
-    Heartbeat,
-    /// Every group and instance seems to have opted in.
-    Membership,
-    /// SSM says that every command has succeeded.
-    Verdict,
-    /// A job's URLs lead somewhere other than the bucket.
-    Signing,
-    /// A command's output is lost.
-    Output,
-    /// A publish leaves out a release that it has uploaded before, although the bucket has lost it.
-    Upload,
-    /// The function reads the instructions as they were two minutes ago.
-    Instructions,
-    /// The function reads each rollout as if it had no tags, and were no check.
-    SideJobs,
-    /// The function finds no other run in a group's line.
-    Turns,
-    /// The function finds nobody at work on a group's `once` steps.
-    Once,
-    /// The function finds every instance's record ready.
-    Health,
-    /// The function finds every pass over.
-    Passes,
-    /// The function sees a target that is still draining as drained.
-    Draining,
-    /// The function reads the instructions without their pins.
-    Pins,
 }
 
 #[derive(Clone)]

@@ -224,7 +224,7 @@ impl<'a> Assembly<'a> {
         let wanted = packages::wanted(config, &self.python);
         let pins = &self.lock.python;
         let mut architectures = [&config.architectures[..], &[architecture]].concat();
-        if pins.wanted != wanted
+        if !pins.is_for(&wanted)
             || !architectures
                 .iter()
                 .all(|each| pins.architectures.contains(each))

@@ -9,6 +9,8 @@ use crate::{Error, Result, error::IoContext};
 
 pub(crate) const FILE: &str = "fitout.lock";
 const FORMAT: u32 = 1;
+/// A lock may have this from a fitout that asked for it. It does no harm, and goes when the lock is next pinned.
+const MITOGEN: &str = "mitogen==0.3.54";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pinning {
@@ -61,6 +63,12 @@ pub(crate) struct Package {
 }
 
 impl Python {
+    /// Whether these pins were made for just those requirements, which are sorted.
+    pub(crate) fn is_for(&self, wanted: &[String]) -> bool {
+        let without_mitogen = self.wanted.iter().filter(|each| *each != MITOGEN);
+        self.wanted == wanted || without_mitogen.eq(wanted)
+    }
+
     pub(crate) fn of(&self, architecture: Architecture) -> impl Iterator<Item = &Package> {
         self.packages
             .iter()
@@ -140,6 +148,16 @@ mod tests {
             Lock::parse(&format!("\u{feff}{}", STORED.replace('\n', "\r\n"))).unwrap(),
             lock
         );
+    }
+
+    #[test]
+    fn a_lock_of_format_1_still_holds_for_the_project_that_it_was_made_for() {
+        let pins = Lock::parse(STORED).unwrap().python;
+        let mut wanted = pins.wanted.clone();
+        wanted.retain(|each| !each.starts_with("mitogen"));
+        assert!(wanted != pins.wanted && pins.is_for(&wanted));
+        wanted.push("requests".into());
+        assert!(!pins.is_for(&wanted));
     }
 
     #[test]

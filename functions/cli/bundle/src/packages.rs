@@ -16,8 +16,6 @@ use crate::{
 };
 
 const UV: &str = include_str!("../uv.txt");
-/// The runner's plugins reach into Mitogen, so its version is fitout's choice.
-const MITOGEN: &str = "mitogen==0.3.54";
 
 /// The series of ansible-core whose `password_hash` filter needs passlib on this Python.
 const NEED_PASSLIB: [&str; 3] = ["2.18", "2.19", "2.20"];
@@ -28,10 +26,7 @@ pub(crate) fn wanted(config: &config::RuntimeSettings, for_collections: &[String
     } else {
         ""
     };
-    let mut ours = vec![
-        format!("ansible-core=={}{series}", config.ansible_core),
-        MITOGEN.into(),
-    ];
+    let mut ours = vec![format!("ansible-core=={}{series}", config.ansible_core)];
     if NEED_PASSLIB
         .iter()
         .any(|series| config.ansible_core.starts_with(series))

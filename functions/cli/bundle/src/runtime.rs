@@ -50,7 +50,7 @@ impl Toolchain {
         })
     }
 
-    /// Has the runner apply its patches to this Ansible and Mitogen, so that a mismatch is found before a launch.
+    /// Has the runner apply its patches to this Ansible, so that a mismatch is found before a launch.
     pub(crate) fn check_patches(&self, cache: &Cache) -> Result<()> {
         let runner = Part::Runner.unpacked(cache)?;
         let recipe = format!("{} {}", self.folder.display(), runner.display());

@@ -48,6 +48,7 @@ fn every_document_of_format_1_opens_whole() {
     assert!(opens_whole::<InstanceRecord>(fixture!("head")));
     assert!(opens_whole::<Run>(fixture!("run")));
     assert!(opens_whole::<ReleaseHistory>(fixture!("health")));
+    assert!(opens_whole::<ReleaseHistory>(fixture!("health-with-boot")));
     assert!(opens_whole::<Cluster>(fixture!("cluster")));
     assert!(opens_whole::<Rollout>(fixture!("rollout")));
     assert!(opens_whole::<AlertRecord>(fixture!("alert")));
@@ -80,9 +81,10 @@ fn every_document_of_format_3_opens_whole() {
 /// The runner's tests read the same files.
 #[test]
 fn a_job_is_written_for_a_runner_of_format_1_just_as_that_expects_it() {
-    let jobs: [&[u8]; 5] = [
+    let jobs: [&[u8]; 6] = [
         fixture!("job-steps"),
         fixture!("job-collect"),
+        fixture!("job-prefetch"),
         fixture!("job-image-apply"),
         fixture!("job-image-exec"),
         fixture!("job-image-run"),

@@ -26,6 +26,7 @@ pub const DOCUMENT_INTERFACE: u32 = 4;
 const DOWNLOADS_LAST: Seconds = 15 * MINUTE;
 /// The time for a job that only uploads a log. The runtime is on the instance already.
 pub const COLLECT_TIMEOUT: Seconds = MINUTE;
+pub(crate) const PREFETCH_TIMEOUT: Seconds = 5 * MINUTE;
 
 /// What a job of steps is made from.
 pub struct StepsSpec<'a> {
@@ -61,15 +62,27 @@ impl<'a> StepsSpec<'a> {
     }
 }
 
+async fn bundle(store: &impl Store, release: &Release) -> Result<Download> {
+    Ok(Download {
+        url: store
+            .sign_get(&keys::archive(&release.bundle), DOWNLOADS_LAST)
+            .await?,
+        sha256: release.bundle.clone(),
+    })
+}
+
+/// A job that only downloads the release.
+pub(crate) async fn prefetch(store: &impl Store, run: &RunId, release: &Release) -> Result<Job> {
+    Ok(Job::Prefetch {
+        run: run.clone(),
+        bundle: bundle(store, release).await?,
+        accelerate: release.config.runtime.accelerate,
+    })
+}
+
 /// A group's steps for one instance, with their bundle, log and peers.
 pub async fn steps(store: &impl Store, spec: StepsSpec<'_>) -> Result<Steps> {
-    let url = store
-        .sign_get(&keys::archive(&spec.release.bundle), DOWNLOADS_LAST)
-        .await?;
-    let bundle = Download {
-        url,
-        sha256: spec.release.bundle.clone(),
-    };
+    let bundle = bundle(store, spec.release).await?;
     let log = log_urls(store, &spec.run, spec.timeout).await?;
     let mut own_group = spec.peers.get(spec.group.name).into_iter().flatten();
     let listed = own_group.find(|peer| peer.instance_id.as_str() == spec.instance.id);

@@ -13,11 +13,15 @@ use fitout_core::{
     decide::release::{self, Proof, ReleaseSelection},
     format::Versioned,
     records::{CurrentRelease, InstanceRecord, Recipient, Release, ReleaseHistory, Standing, keys},
+    time::{self, Seconds},
     wire::Rejection,
 };
 use futures::{StreamExt, TryStreamExt, lock::Mutex, stream};
 
 use crate::{Engine, Error, Result, cloud::Cloud, error::or_rejection, instructions, store};
+
+/// SQS's own figure can be a minute old.
+const DEPTH_LASTS: Seconds = 30;
 
 /// Remembers each answer, errors included, because asking a throttled service again at once helps nobody.
 struct Memo<V>(Mutex<BTreeMap<String, Result<V>>>);
@@ -131,7 +135,24 @@ impl<'a, C: Cloud> Snapshot<'a, C> {
 
     /// It only spreads the load, so a queue that cannot be asked counts as empty.
     pub(crate) async fn queue_depth(&self) -> u32 {
-        self.queue_depth.once(self.cloud.depth()).await.unwrap_or(0)
+        let now = self.cloud.now();
+        let last = || {
+            self.engine
+                .queue_depth
+                .lock()
+                .expect("nothing panics while holding it")
+        };
+        let known = *last();
+        // A batch of several may be the beginning of a burst.
+        if let Some((depth, at)) = known
+            && self.instances.len() <= 1
+            && time::between(at, now) < DEPTH_LASTS
+        {
+            return depth;
+        }
+        let depth = self.queue_depth.once(self.cloud.depth()).await.unwrap_or(0);
+        *last() = Some((depth, now));
+        depth
     }
 
     /// The instructions, as far as their deployment has come. None if nothing has been published.

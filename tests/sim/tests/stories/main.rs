@@ -12,6 +12,7 @@ mod launches;
 mod once;
 mod quorum;
 mod schedules;
+mod speed;
 mod spot;
 mod support;
 mod upgrade;

@@ -187,6 +187,7 @@ impl BakeJob<'_> {
             builder,
             &Job::Steps(Steps {
                 seal: true,
+                disposable: true,
                 allow_secrets: self.allow_secrets,
                 ..steps
             }),

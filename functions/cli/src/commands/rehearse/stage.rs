@@ -110,6 +110,7 @@ impl<'a> Stage<'a> {
         };
         let mut steps = Steps {
             live: true,
+            disposable: true,
             ..Steps::new(remote::new_run(), phase, source, bundle, instance)
         };
         self.options

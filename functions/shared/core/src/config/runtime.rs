@@ -69,7 +69,7 @@ impl RuntimeSettings {
         .list_of(json!({ "type": "string", "pattern": r"^[A-Za-z0-9][^@\r\n]*$" }));
         let accelerate = key(
             "accelerate",
-            "Run modules through Mitogen, which spares each task the start of a new Python.",
+            "Use fitout's speed-ups of Ansible's tasks and of apt's installs, which give the same results.",
         );
         Self {
             architectures: table

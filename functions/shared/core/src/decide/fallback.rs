@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::boots;
 use crate::{
     Digest, RunId,
     config::Group,
@@ -63,6 +64,7 @@ pub fn count_run(
     alternatives: &Alternatives,
 ) {
     history.holds.remove(&run.id);
+    boots::note(history, run);
     let Some((release, published)) = run.release.as_ref().zip(run.published) else {
         return;
     };

@@ -2,6 +2,7 @@
 
 pub mod alerts;
 pub mod announcement;
+mod boots;
 pub mod cluster;
 pub mod deployment;
 pub mod detach;

@@ -29,7 +29,9 @@ pub use instance::{EarlierRun, InstanceRecord};
 pub use keys::{OpenMarker, RunKey};
 pub use once::{Once, OnceDone, OnceHolder};
 pub use release::{Publication, Release, StagedReleases};
-pub use release_history::{FailingRelease, FailingUpgrade, ReleaseHistory, ServedRelease};
+pub use release_history::{
+    FailingRelease, FailingUpgrade, QuickestBoot, ReleaseHistory, ServedRelease,
+};
 pub use rollout::{Follower, Rollout, RolloutTarget, TargetProgress};
 pub use roster::{Listed, ReportRequest, Roster};
 pub use run::{

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, InstanceId, RunId, format::Versioned, time::Time};
+use crate::{
+    Digest, InstanceId, RunId,
+    format::Versioned,
+    time::{Seconds, Time},
+};
 
 /// One for each group of fitout.toml.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +28,15 @@ pub struct ReleaseHistory {
     pub failing: Option<FailingRelease>,
     /// The runs that hold a failed instance, and until when.
     pub holds: BTreeMap<RunId, Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quickest_boot: Option<QuickestBoot>,
+}
+
+/// The shortest time from the beginning of a launch to its agent's registration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuickestBoot {
+    pub seconds: Seconds,
+    pub at: Time,
 }
 
 impl Versioned for ReleaseHistory {}

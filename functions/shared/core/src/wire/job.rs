@@ -44,6 +44,12 @@ pub enum Job {
     Report {
         run: RunId,
     },
+    /// Has an instance download what its run will need, while that run waits for other instances.
+    Prefetch {
+        run: RunId,
+        bundle: Download,
+        accelerate: bool,
+    },
 }
 
 /// A release names the format that its runner reads, so a migration here needs a `down` that works.
@@ -56,6 +62,7 @@ impl Job {
             Self::Collect { run, .. }
             | Self::ImageExec { run, .. }
             | Self::ImageRun { run, .. }
+            | Self::Prefetch { run, .. }
             | Self::Report { run } => run,
         }
     }
@@ -103,6 +110,9 @@ pub struct Steps {
     /// Whether a sealed machine may have secrets on its disk.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_secrets: bool,
+    /// Whether the machine is thrown away if it crashes during the run, so that installs need not sync each file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disposable: bool,
 }
 
 /// The outputs of `once` steps that have succeeded, by their place in `launch`. JSON's keys are text.
@@ -196,6 +206,7 @@ impl Steps {
             once_done: OnceOutputs::new(),
             outputs: Map::new(),
             allow_secrets: false,
+            disposable: false,
         }
     }
 }

@@ -95,6 +95,12 @@ impl<C: Cloud> Reconciler<'_, C> {
                 }
                 sent => sent?,
             },
+            Effect::Prefetch => {
+                self.facts.of_run.prefetch_tried = true;
+                if let Err(error) = self.prefetch().await {
+                    info!(instance = %self.facts.instance, %error, "could not have the release downloaded early");
+                }
+            }
             Effect::CollectLog => {
                 self.facts.of_run.send_tried = true;
                 if let Err(error) = self.collect_log().await {

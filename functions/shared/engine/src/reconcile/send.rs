@@ -113,6 +113,8 @@ impl<C: Cloud> Reconciler<'_, C> {
         };
         let mut steps = jobs::steps(self.cloud, spec).await?;
         steps.check = claimed.kind.is_check();
+        let asg = self.facts.of_run.asg.get().and_then(Option::as_ref);
+        steps.disposable = asg.is_some_and(|asg| claimed.is_disposable(source.group, asg));
         if claimed.reclaimed.is_some() && timeout < source.group.terminate_timeout {
             steps.timeout_key = Some("Spot's two minutes".into());
         }
@@ -147,6 +149,26 @@ impl<C: Cloud> Reconciler<'_, C> {
         )
         .await
         .map(Some)
+    }
+
+    pub(super) async fn prefetch(&mut self) -> Result<()> {
+        let run = self.run();
+        let release = self.release().await?.release;
+        let job = jobs::prefetch(self.cloud, &run.id, &release).await?;
+        let comment = format!("fitout prefetch {}", run.id);
+        let command = jobs::command(
+            self.cloud,
+            &release,
+            &job,
+            &run.instance,
+            comment,
+            jobs::PREFETCH_TIMEOUT,
+        )
+        .await?;
+        self.cloud.send(&command).await?;
+        let now = self.facts.now;
+        self.update_run(|run| run.times.prefetched = Some(now));
+        Ok(())
     }
 
     pub(super) async fn collect_log(&mut self) -> Result<()> {

@@ -86,6 +86,8 @@ pub enum Effect {
     GiveBackOnce,
     /// Save this run, which is claimed, and only then send its command.
     Send(Box<Run>),
+    /// Have the instance download the run's release. The run does not depend on it.
+    Prefetch,
     CollectLog,
     /// Cancel all of the run's commands.
     Cancel,

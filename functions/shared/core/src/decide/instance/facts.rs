@@ -137,6 +137,7 @@ pub struct RunFacts {
     pub denial: String,
     pub tags_tried: Vec<Tags>,
     pub send_tried: bool,
+    pub prefetch_tried: bool,
     pub cancels_tried: Vec<String>,
     pub alert_tried: bool,
 }

@@ -6,6 +6,7 @@
 //! The parts are written as lists of checks. A check returns `Break(decision)` if it has decided what to do,
 //! which `?` passes up, and `Continue` if the next check should run.
 
+mod agent;
 mod begin;
 mod decision;
 mod denial;
@@ -17,6 +18,7 @@ mod heartbeat;
 mod membership;
 mod once;
 mod peers;
+mod prefetch;
 mod prepare;
 mod release;
 mod running;

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow::Continue;
 
 use super::{
-    decision::{Decided, Effect, Fact, Flow, act, cancel, fail, update},
+    agent::{await_agent, await_ssm},
+    decision::{Decided, Effect, Flow, act, cancel, fail, update},
     drain,
     facts::Facts,
     membership::{check_in_place, check_not_terminated},
@@ -11,10 +12,9 @@ use super::{
     peers::{await_cluster, await_index, await_needed_groups, await_reports},
     release::{RELEASE_WAIT, await_release, check_not_withdrawn, follow_selection},
     schedule::{MIN_RETRY_PAUSE, poll},
-    tags::update_tags,
+    tags::{confirm_first_tags, update_tags},
     terminate,
     turn::{TURN_WAIT, await_turn, check_quorum, check_rollout_goes_on, check_schedule_goes_on},
-    waiting::wait,
 };
 use crate::{
     Code, RolloutId,
@@ -27,16 +27,8 @@ use crate::{
     time::{self, MINUTE, Seconds, Time},
 };
 
-/// An instance that has been running has its agent up already, or has lost it.
-const SETTLED_AGENT_WAIT: Seconds = MINUTE;
-/// The agent's registration is what a launch usually waits for, so every second of this pause is felt.
-const AGENT_PAUSE: Seconds = 1;
-/// A stack update changes the document and then the function. In between, the two may not match.
-const STACK_UPDATE_LASTS: Seconds = 5 * MINUTE;
 /// EC2 can take this long to show a new instance and its tags.
 const EC2_LAG: Seconds = MINUTE;
-/// A refused command is sent again after a quarter of the time for which it has been refused, up to this.
-const MAX_REFUSAL_PAUSE: Seconds = 15;
 
 pub(super) fn prepare(facts: &Facts, run: &Run) -> Decided {
     if run.kind == RunKind::Terminate {
@@ -68,8 +60,9 @@ pub(super) fn prepare(facts: &Facts, run: &Run) -> Decided {
         return update(run, |run| run.times.deadline = deadline);
     }
     await_index(facts, run, group)?;
-    update_tags(facts, run)?;
     await_agent(facts, run, group)?;
+    confirm_first_tags(facts, run)?;
+    update_tags(facts, run)?;
     // A run that is in line has had what it needs, and must not hold up those behind it.
     let waits_for_peers = run.kind.waits_for_peers()
         || (run.kind == RunKind::Warm && group.warms_with_launch_steps());
@@ -182,79 +175,6 @@ fn deadline_for_sending(run: &Run, group: &Group) -> Time {
         run.times.began,
         allowed + run.batch.map_or(0, |_| TURN_WAIT),
     )
-}
-
-fn agent_wait(run: &Run, group: &Group) -> Seconds {
-    if run.kind.is_launch() {
-        group.agent_timeout
-    } else {
-        group.agent_timeout.min(SETTLED_AGENT_WAIT)
-    }
-}
-
-fn await_agent(facts: &Facts, run: &Run, group: &Group) -> Flow {
-    if run.times.agent_seen.is_some() {
-        return Continue(());
-    }
-    if *facts.of_run.agent_online.or_observe(Fact::AgentOnline)? {
-        return update(run, |run| run.times.agent_seen = Some(facts.now));
-    }
-    let until = match run.stage() {
-        Stage::Preparing {
-            waiting: Some(Waiting::Agent { until }),
-        } => *until,
-        _ => time::after(facts.now, agent_wait(run, group)),
-    };
-    let mut advice = "No step ran. Check that the image runs amazon-ssm-agent, that the instance profile allows \
-                      ssm:UpdateInstanceInformation and ssmmessages:*, and that the subnet reaches the ssm and \
-                      ssmmessages endpoints.";
-    // EC2 is asked only with each heartbeat and at the end, and not at every poll.
-    if facts.now >= until || run.times.last_heartbeat == facts.now {
-        let machine = facts.machine()?;
-        check_not_terminated(facts, run, machine)?;
-        if machine.is_some_and(|machine| !machine.has_profile) {
-            advice = "No step ran. The instance has no instance profile: add one to the launch template.";
-        }
-    }
-    wait(
-        facts,
-        run,
-        Waiting::Agent { until },
-        AGENT_PAUSE,
-        Code::NoAgent,
-        advice,
-    )
-}
-
-/// SSM refuses an instance for a while after it lists it as online, and it throttles bursts.
-fn await_ssm(facts: &Facts, run: &Run, group: &Group) -> Flow {
-    let has_just_tried = facts.of_run.send_tried;
-    let Some(refusal) = &run.refusal else {
-        return if has_just_tried {
-            poll(facts, run, MIN_RETRY_PAUSE)
-        } else {
-            Continue(())
-        };
-    };
-    let pause = (time::between(refusal.since, refusal.last) / 4).clamp(1, MAX_REFUSAL_PAUSE);
-    // Jitter can halve a pause.
-    if !has_just_tried && facts.now >= time::after(refusal.last, pause / 2) {
-        return Continue(());
-    }
-    let mut allowed = agent_wait(run, group);
-    let mut advice =
-        format!("Check its agent, and that it has the tag {STACK_TAG} (`fitout doctor`).");
-    if refusal.by_document {
-        allowed = allowed.max(STACK_UPDATE_LASTS);
-        advice = "The stack's document is missing, or does not match its function. Run `fitout doctor`, \
-                  or `sam build && sam deploy`."
-            .into();
-    }
-    let waiting = Waiting::Ssm {
-        why: refusal.why.clone(),
-        until: time::after(refusal.since, allowed),
-    };
-    wait(facts, run, waiting, pause, Code::SendRefused, &advice)
 }
 
 fn check_attached(facts: &Facts, run: &Run) -> Flow {

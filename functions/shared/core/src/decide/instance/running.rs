@@ -21,7 +21,7 @@ use crate::{
 /// Longer than the function's timeout, so by then whoever claimed is dead, and SSM lists its command.
 const CLAIM_LASTS: Seconds = 40;
 /// An event announces the end of a command. In case that is lost, S3 is asked for the log this often.
-const LOG_POLL_PAUSE: Seconds = 12;
+const LOG_POLL_PAUSE: Seconds = 28;
 /// The pause between polls for the log grows to this fraction of the time that the command has run.
 const LOG_POLL_FRACTION: u32 = 20;
 /// SSM's reads are rate-limited, so with neither an event nor a log it is asked only this often.

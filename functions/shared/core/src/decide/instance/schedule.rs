@@ -8,14 +8,19 @@ use super::{
 };
 use crate::{
     ids::spread,
-    records::Run,
+    records::{Run, Stage},
     time::{self, Seconds, Time},
     wire::Trigger,
 };
 
-/// AWS publishes no rate for SSM's and Auto Scaling's calls. A burst spreads its reconciles to about this many
-/// a second, so that few calls are throttled and heartbeats find room.
-const RECONCILES_PER_SECOND: u32 = 20;
+/// AWS publishes no rate for SSM's and Auto Scaling's calls. If all messages on the queue were of runs that are yet to
+/// be sent, a burst would spread their reconciles to about this many a second. That keeps SendCommand busy until the
+/// last is sent, and leaves room for heartbeats.
+const PREPARING_PER_SECOND: u32 = 50;
+/// The same for runs whose steps are under way. An event will announce their end, so they can wait longest.
+const RUNNING_PER_SECOND: u32 = 20;
+/// The same for runs whose steps have ended. They are few, since they end only as fast as they were sent.
+const ENDING_PER_SECOND: u32 = 80;
 /// A longer heartbeat timeout is treated as this one, so that every run is checked on every few minutes.
 const MAX_HEARTBEAT_TIMEOUT: Seconds = 300;
 /// How far into its timeout a heartbeat is due. The rest is left for retries, and for the sweep to replace a
@@ -78,9 +83,19 @@ fn in_time_for_heartbeat(facts: &Facts, run: &Run, wanted: Time) -> Time {
     }
 }
 
+fn reconciles_per_second(facts: &Facts) -> u32 {
+    let seems_ended = matches!(facts.trigger, Trigger::CommandEnded { .. })
+        || facts.of_run.has_log.get() == Some(&true);
+    match facts.record().map(|record| record.run.stage()) {
+        None | Some(Stage::Preparing { .. }) => PREPARING_PER_SECOND,
+        Some(Stage::Running { .. }) if !seems_ended => RUNNING_PER_SECOND,
+        Some(_) => ENDING_PER_SECOND,
+    }
+}
+
 /// After about `pause`. With a long queue, at a random time within twice the time needed to drain it.
 fn spread_over_queue(facts: &Facts, pause: Seconds) -> Time {
-    let window = 2 * facts.queue_depth.get().unwrap_or(&0) / RECONCILES_PER_SECOND;
+    let window = 2 * facts.queue_depth.get().unwrap_or(&0) / reconciles_per_second(facts);
     // `jittered` has used the low byte.
     let offset = (facts.random >> u8::BITS) % (window + 1);
     jittered(facts, pause).max(time::after(facts.now, offset))
@@ -115,6 +130,16 @@ pub(super) fn poll_until<T>(facts: &Facts, run: &Run, pause: Seconds, limit: Tim
         } else {
             wanted
         },
+    )
+}
+
+/// Like `poll_until`, for something that is not expected before `expected`, so that no jitter may bring it forward.
+pub(super) fn poll_from<T>(facts: &Facts, run: &Run, expected: Time, limit: Time) -> Flow<T> {
+    facts.queue_depth.or_observe(Fact::QueueDepth)?;
+    wake_at(
+        facts,
+        run,
+        spread_over_queue(facts, 1).max(expected).min(limit),
     )
 }
 

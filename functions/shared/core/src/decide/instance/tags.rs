@@ -4,12 +4,12 @@
 use std::ops::ControlFlow::Continue;
 
 use super::{
-    decision::{Effect, Flow, act},
+    decision::{Effect, Flow, act, update},
     facts::Facts,
 };
 use crate::{
-    aws::{InstanceStatus, LifecycleState, Tags, names::STATUS_TAG},
-    records::{InstanceRecord, Run},
+    aws::{Ec2Instance, InstanceStatus, LifecycleState, Tags, names::STATUS_TAG},
+    records::{InstanceRecord, Run, Stage, Waiting},
 };
 
 fn write_once(facts: &Facts, tags: Tags) -> Flow {
@@ -32,6 +32,39 @@ pub(super) fn update_tags(facts: &Facts, run: &Run) -> Flow {
     } else {
         write_once(facts, run.wanted_tags())
     }
+}
+
+/// For a run that waits for its agent. Only a failure is saved, since `confirm_first_tags` will see a success.
+pub(super) fn write_first_tags(facts: &Facts, run: &Run) -> Flow {
+    if !facts.has_updated && !run.owes_tags {
+        return Continue(());
+    }
+    update_tags(facts, run)?;
+    let owes_tags = !has_written_tags(run);
+    if owes_tags == run.owes_tags {
+        Continue(())
+    } else {
+        update(run, |run| run.owes_tags = owes_tags)
+    }
+}
+
+pub(super) fn confirm_first_tags(facts: &Facts, run: &Run) -> Flow {
+    let has_waited = matches!(
+        run.stage(),
+        Stage::Preparing {
+            waiting: Some(Waiting::Agent { .. })
+        }
+    );
+    let wanted = run.wanted_tags();
+    let shows_them = |machine: &Ec2Instance| {
+        wanted
+            .iter()
+            .all(|(key, value)| machine.tags.get(key) == Some(value))
+    };
+    if has_waited && !has_written_tags(run) && facts.machine()?.is_some_and(shows_them) {
+        return update(run, |run| run.written_tags = wanted);
+    }
+    Continue(())
 }
 
 /// Writes a closed run's tags again if a slow invocation has overwritten them with earlier ones.

@@ -58,6 +58,7 @@ fn facts(run: Option<Run>, settings: &str, now: Seconds) -> Facts {
         .releases
         .insert(samples::digest(), Ok(Arc::new(samples::release(settings))));
     known.current = Known::Is(None);
+    known.history = Known::Is(Default::default());
     known.agent_online = Known::Is(true);
     known.has_log = Known::Is(false);
     known.has_partial_log = Known::Is(false);

@@ -3,6 +3,7 @@
 use super::{
     decision::{Flow, fail, update},
     facts::Facts,
+    prefetch::prefetch,
     schedule::{backoff, poll_until},
 };
 use crate::{
@@ -21,7 +22,24 @@ pub(super) fn wait<T>(
     advice: &str,
 ) -> Flow<T> {
     let until = waiting.until();
-    if facts.now >= until {
+    keep_waiting(facts, run, waiting, code, advice)?;
+    poll_until(
+        facts,
+        run,
+        pause.max(backoff(facts, run.times.began)),
+        until,
+    )
+}
+
+/// All of `wait` but the pause.
+pub(super) fn keep_waiting(
+    facts: &Facts,
+    run: &Run,
+    waiting: Waiting,
+    code: Code,
+    advice: &str,
+) -> Flow {
+    if facts.now >= waiting.until() {
         let waited = time::show(time::between(run.times.began, facts.now));
         return fail(
             run,
@@ -33,10 +51,5 @@ pub(super) fn wait<T>(
     if !matches!(run.stage(), Stage::Preparing { waiting: Some(noted) } if *noted == waiting) {
         return update(run, |run| run.wait_for(waiting));
     }
-    poll_until(
-        facts,
-        run,
-        pause.max(backoff(facts, run.times.began)),
-        until,
-    )
+    prefetch(facts, run)
 }

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Code, Digest, InstanceId, RunId,
-    aws::{LifecycleAction, LifecycleActionResult, LifecycleState, Tags, Transition},
+    aws::{Asg, LifecycleAction, LifecycleActionResult, LifecycleState, Tags, Transition},
+    config::{Group, OnFailure},
     format::Versioned,
     time::{self, Seconds, Time},
     wire::{Failure, RunResult},
@@ -94,6 +95,9 @@ pub struct Run {
     /// The EC2 tags that it last wrote to the instance.
     #[serde(rename = "tagged")]
     pub written_tags: Tags,
+    /// Whether its first tags could not be written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owes_tags: bool,
     verdict: Option<Verdict>,
     was_held: bool,
     answer: Option<LifecycleActionResult>,
@@ -151,7 +155,13 @@ pub struct Times {
     /// When EC2 started the instance.
     pub launched: Option<Time>,
     pub began: Time,
+    /// Until then its agent is not expected, going by the group's earlier launches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_expected: Option<Time>,
     pub agent_seen: Option<Time>,
+    /// When its instance was told to download the release ahead of the steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefetched: Option<Time>,
     /// When it first asked for a turn.
     #[serde(default)]
     pub queued: Option<Time>,
@@ -222,7 +232,9 @@ impl Run {
             times: Times {
                 launched: None,
                 began: now,
+                agent_expected: None,
                 agent_seen: None,
+                prefetched: None,
                 queued: None,
                 unlisted: None,
                 sent: None,
@@ -236,6 +248,7 @@ impl Run {
             commands: vec![],
             unfound_claim: None,
             written_tags: Tags::new(),
+            owes_tags: false,
             verdict: None,
             was_held: false,
             answer: None,
@@ -381,6 +394,14 @@ impl Run {
             && self.kind.drains()
             && self.absence.is_some()
             && self.outcome() == Some(Outcome::Succeeded)
+    }
+
+    /// Whether a crash during its steps is sure to be the end of its instance's disk.
+    pub fn is_disposable(&self, group: &Group, asg: &Asg) -> bool {
+        self.kind == RunKind::Launch
+            && !self.is_return
+            && group.on_failure == OnFailure::Abandon
+            && !asg.has_warm_pool
     }
 
     /// The name that people know its group by.

@@ -619,6 +619,9 @@ Resources:
                     wait
                   )
                   [ -z "$failures" ] || { printf '%s\n' "$failures" | sort | head -n 1; exit 1; }
+                  for part in 'jobs/{{ jobSha256 }}' 'runners/{{ runnerSha256 }}' "runtimes/$runtime"; do
+                    [ -d "$state/$part" ] || fail download "the download of the ${part%%s/*} was killed; is the instance short of memory?"
+                  done
                   exec "$state/runtimes/$runtime/bin/python3" -I -B "$state/runners/{{ runnerSha256 }}" "$state/jobs/{{ jobSha256 }}/job.json"
 
 Outputs:

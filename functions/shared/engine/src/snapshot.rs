@@ -133,7 +133,7 @@ impl<'a, C: Cloud> Snapshot<'a, C> {
         self.hooks.get(asg, self.cloud.hooks(asg)).await
     }
 
-    /// It only spreads the load, so a queue that cannot be asked counts as empty.
+    /// It only spreads the load, so a queue that cannot be asked counts as it last was, or as empty.
     pub(crate) async fn queue_depth(&self) -> u32 {
         let now = self.cloud.now();
         let last = || {
@@ -150,7 +150,9 @@ impl<'a, C: Cloud> Snapshot<'a, C> {
         {
             return depth;
         }
-        let depth = self.queue_depth.once(self.cloud.depth()).await.unwrap_or(0);
+        let Ok(depth) = self.queue_depth.once(self.cloud.depth()).await else {
+            return known.map_or(0, |(depth, _)| depth);
+        };
         *last() = Some((depth, now));
         depth
     }

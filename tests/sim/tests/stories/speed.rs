@@ -1,6 +1,7 @@
 //! What saves a launch time or requests, and where it must not be used.
 
 use fitout_core::config::Phase;
+use fitout_engine::cloud::ErrorKind;
 use fitout_sim::{Group, Sim};
 use serde_json::json;
 
@@ -50,6 +51,23 @@ fn a_launch_downloads_its_release_once_while_it_waits_for_what_it_needs() {
     settle(&mut sim);
     assert_eq!(accepted(&sim, "ssm:SendCommand"), 3);
     assert_eq!(serving(&sim).len(), 1);
+}
+
+#[test]
+fn a_prefetch_is_tried_again_only_if_ssm_does_not_know_the_instance_yet() {
+    let tries = |kind| {
+        let mut sim = Sim::new(1);
+        publish(&sim, "needs = ['db']\n[groups.db]\nlaunch = ['db.yml']", A);
+        sim.world().failing_call = Some(("ssm:SendCommand", kind));
+        sim.world().scale_to("web", 1);
+        sim.run_for(120);
+        accepted(&sim, "ssm:SendCommand")
+    };
+    assert_eq!(
+        [ErrorKind::Throttled, ErrorKind::Unknown].map(tries),
+        [1, 1]
+    );
+    assert!(tries(ErrorKind::Refused) > 1);
 }
 
 /// Launches one more instance, and returns how often SSM was asked for its agent and how late its command was sent.

@@ -165,10 +165,16 @@ impl<C: Cloud> Reconciler<'_, C> {
             jobs::PREFETCH_TIMEOUT,
         )
         .await?;
-        self.cloud.send(&command).await?;
-        let now = self.facts.now;
-        self.update_run(|run| run.times.prefetched = Some(now));
-        Ok(())
+        let sent = self.cloud.send(&command).await;
+        // Only an instance that SSM does not know yet is worth another try. If SSM is busy, steps come first.
+        if !matches!(&sent, Err(error) if error.kind == ErrorKind::Refused) {
+            let (now, command) = (self.facts.now, sent.as_ref().ok().cloned());
+            self.update_run(|run| {
+                run.times.prefetched = Some(now);
+                run.prefetch_command = command;
+            });
+        }
+        Ok(sent.map(drop)?)
     }
 
     pub(super) async fn collect_log(&mut self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Has an instance download its release while its launch waits for other instances.
 
-use std::ops::ControlFlow::Continue;
+use std::ops::{ControlFlow::Continue, Range};
 
 use super::{
     decision::{Effect, Fact, Flow, act},
@@ -12,8 +12,9 @@ use crate::{
     time::{self, Seconds},
 };
 
-/// SSM may refuse an instance whose agent has just registered. After this long it is not asked again.
-const TRIED_FOR: Seconds = 30;
+/// How long after the agent's registration it is tried. After a shorter wait, the run's own command would download
+/// the same files beside it. SSM may refuse the instance for a while.
+const TRIED: Range<Seconds> = 3..33;
 /// With more messages than this on the queue, SSM's rate is better kept for commands that run steps.
 const QUIET_QUEUE: u32 = 100;
 
@@ -31,7 +32,7 @@ pub(super) fn prefetch(facts: &Facts, run: &Run) -> Flow {
         && run
             .times
             .agent_seen
-            .is_some_and(|seen| time::between(seen, facts.now) < TRIED_FOR);
+            .is_some_and(|seen| TRIED.contains(&time::between(seen, facts.now)));
     if !is_due || *facts.queue_depth.or_observe(Fact::QueueDepth)? > QUIET_QUEUE {
         return Continue(());
     }

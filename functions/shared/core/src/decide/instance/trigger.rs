@@ -30,6 +30,9 @@ pub(super) fn skip_unless_needed(facts: &Facts, run: &Run) -> Flow {
             unknown_token(facts, run, event)?;
             false
         }
+        Trigger::CommandEnded { command } if run.prefetch_command.as_ref() == Some(command) => {
+            false
+        }
         Trigger::CommandEnded { command } => match run.stage() {
             Stage::Running { .. } => run.commands.contains(command),
             stage => matches!(stage, Stage::Claimed { .. } | Stage::Collecting { .. }),

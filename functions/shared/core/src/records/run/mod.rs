@@ -95,6 +95,9 @@ pub struct Run {
     /// The EC2 tags that it last wrote to the instance.
     #[serde(rename = "tagged")]
     pub written_tags: Tags,
+    /// The command that had the release downloaded ahead of the steps. Its end means nothing to the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefetch_command: Option<String>,
     /// Whether its first tags could not be written.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owes_tags: bool,
@@ -248,6 +251,7 @@ impl Run {
             commands: vec![],
             unfound_claim: None,
             written_tags: Tags::new(),
+            prefetch_command: None,
             owes_tags: false,
             verdict: None,
             was_held: false,
@@ -396,7 +400,7 @@ impl Run {
             && self.outcome() == Some(Outcome::Succeeded)
     }
 
-    /// Whether a crash during its steps is sure to be the end of its instance's disk.
+    /// Whether a crash during its steps would be the end of its instance's disk.
     pub fn is_disposable(&self, group: &Group, asg: &Asg) -> bool {
         self.kind == RunKind::Launch
             && !self.is_return

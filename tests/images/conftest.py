@@ -3,15 +3,13 @@ import subprocess
 
 import pytest
 
-from support.images import REPOSITORY, Jobs
+from support.images import Jobs
+from support.programs import compiled
 
 
 @pytest.fixture(scope="session")
-def runner(runtime, tmp_path_factory):
-    """A compiled copy, because each apply starts the runner's code several times."""
-    folder = shutil.copytree(REPOSITORY / "functions/runner", tmp_path_factory.mktemp("compiled") / "runner")
-    subprocess.run([runtime.folder / "bin/python3", "-I", "-B", "-m", "compileall", "-q", folder], check=True)
-    return folder
+def runner(runtime):
+    return compiled("runner", runtime.folder)
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+from support.programs import compiled
+
 ROOT = Path(__file__).parents[2]
-INSPECTOR = ROOT / "functions/cli/inspector"
-RUNNER = ROOT / "functions/runner"
 # Nothing listens on the discard port, so a test that forgets its own server fails on loopback.
 NO_GALAXY = {
     "ANSIBLE_GALAXY_SERVER": "http://127.0.0.1:9",
@@ -40,8 +40,9 @@ def listing(folder):
 
 def ask(runtime, verb, request, environment=None, prefix=(), **options):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
+    inspector, runner = (compiled(program, runtime.folder) for program in ("cli/inspector", "runner"))
     done = subprocess.run(
-        [*prefix, runtime.folder / "bin/python3", "-I", "-B", INSPECTOR, verb, RUNNER],
+        [*prefix, runtime.folder / "bin/python3", "-I", "-B", inspector, verb, runner],
         input=json.dumps(request, default=str),
         env=inherited | NO_GALAXY | (environment or {}),
         capture_output=True,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fitout_sandbox import Host, Network
 from runner.formats import fixture, plain_job, plain_step
+from support.programs import compiled
 
 REPOSITORY = Path(__file__).parents[2]
 INSTANCE = fixture("job-steps")["instance"] | {"id": "i-0self"}
@@ -152,7 +153,8 @@ class Machine:
 
 @contextmanager
 def booted(base, workdir, runtime_folder, cloud, mirror=False, binds=None, **host_options):
-    binds = {runtime_folder: "/opt/runtime", REPOSITORY / "functions/runner": "/opt/runner", **(binds or {})}
+    runner = compiled("runner", runtime_folder)
+    binds = {runtime_folder: "/opt/runtime", runner: "/opt/runner", **(binds or {})}
     with (
         Network(workdir, forward=[cloud.server_port], mirror=mirror) as network,
         Host(base, workdir / "host", network, hostname="instance", binds=binds, **host_options) as host,

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use include_dir::{Dir, File, include_dir};
 
-use crate::{Cache, Result, error::IoContext};
+use crate::{Cache, Result, cpython, error::IoContext, runtime};
 
 static RUNNER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../runner");
 static SANDBOX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sandbox");
@@ -31,7 +31,7 @@ fn sources<'a>(folder: &'a Dir<'a>) -> Vec<&'a File<'a>> {
 }
 
 impl Part {
-    /// A folder that a runtime's Python can run.
+    /// A folder that a runtime's Python can run, with its bytecode.
     pub fn unpacked(self, cache: &Cache) -> Result<PathBuf> {
         let files = sources(match self {
             Self::Runner => &RUNNER,
@@ -41,6 +41,7 @@ impl Part {
         let recipe: Vec<_> = files
             .iter()
             .flat_map(|file| [file.path().as_os_str().as_encoded_bytes(), file.contents()])
+            .chain([cpython::VERSION.as_bytes()])
             .collect();
         cache.once("programs", &recipe.join(&0), |folder| {
             files.iter().try_for_each(|file| {
@@ -49,7 +50,8 @@ impl Part {
                     .map_or(Ok(()), fs::create_dir_all)
                     .and_then(|()| fs::write(&path, file.contents()))
                     .io_context("write", &path)
-            })
+            })?;
+            runtime::compile(cache, folder, "", "/fitout")
         })
     }
 }

@@ -132,7 +132,7 @@ impl<'a> Assembly<'a> {
         let pinned_as = self.pinned_as(here);
         self.pin_packages(pinned_as)?;
         let toolchain = Toolchain::build(self.cache, here, pinned_as, &self.lock.python)?;
-        toolchain.check_patches(self.cache)?;
+        toolchain.check_patches(self.cache, &Part::Runner.unpacked(self.cache)?)?;
         Ok(toolchain)
     }
 

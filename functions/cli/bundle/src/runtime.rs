@@ -11,7 +11,7 @@ use std::{
 use fitout_core::{Code, Digest, config::Architecture};
 
 use crate::{
-    Archive, Cache, Error, Part, Platform, Result, cache::run, cpython, error::IoContext, files,
+    Archive, Cache, Error, Platform, Result, cache::run, cpython, error::IoContext, files,
     lock::Python, packages,
 };
 
@@ -51,12 +51,11 @@ impl Toolchain {
     }
 
     /// Has the runner apply its patches to this Ansible, so that a mismatch is found before a launch.
-    pub(crate) fn check_patches(&self, cache: &Cache) -> Result<()> {
-        let runner = Part::Runner.unpacked(cache)?;
+    pub(crate) fn check_patches(&self, cache: &Cache, runner: &Path) -> Result<()> {
         let recipe = format!("{} {}", self.folder.display(), runner.display());
         let checked = cache.once("patches", recipe.as_bytes(), |_| {
             cache.progress("checking that fitout fits this ansible-core");
-            run(self.python().arg(&runner).arg("--check-patches"))?.map_err(|said| {
+            run(self.python().arg(runner).arg("--check-patches"))?.map_err(|said| {
                 let help = "choose another `ansible_core` under [runtime], keep the previous fitout.lock, or upgrade fitout";
                 Error::project(Code::AnsibleUnsupported, said, help)
             })
@@ -98,7 +97,7 @@ fn install(cache: &Cache, platform: Platform, requirements: &str) -> Result<Path
         let installed = tidy(root, &site).io_context("tidy", &site)?;
         check_letter_case(&site, &installed)?;
         cache.progress(&format!("compiling the {platform} runtime"));
-        compile(cache, root)
+        compile(cache, root, cpython::LIBRARY, "/runtime")
     })
 }
 
@@ -209,9 +208,9 @@ fn check_letter_case(site: &Path, installed: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Steps may not write to the runtime, so without this every start of Ansible would compile it again.
-/// Bytecode is the same on every platform, and "unchecked" keeps file times out of it.
-fn compile(cache: &Cache, root: &Path) -> Result<()> {
+/// Steps may not write to the runtime or the runner, so without this every start would compile them again.
+/// Bytecode is the same on every platform. "Unchecked" keeps file times out of it, and `known_as` the path of `root`.
+pub(crate) fn compile(cache: &Cache, root: &Path, folder: &str, known_as: &str) -> Result<()> {
     let mut command = cpython::python(cache)?;
     command.args([
         "-m",
@@ -220,14 +219,14 @@ fn compile(cache: &Cache, root: &Path) -> Result<()> {
         "-j0",
         "--invalidation-mode=unchecked-hash",
         "-p",
-        "/runtime",
+        known_as,
         "-s",
     ]);
     // Modules are sent to their interpreter as source. A package may also ship files that do not compile.
     command
         .arg(root)
         .args(["-x", "/site-packages/ansible/modules/"])
-        .arg(root.join(cpython::LIBRARY));
+        .arg(root.join(folder));
     run(&mut command).map(drop)
 }
 
@@ -269,7 +268,7 @@ mod tests {
             let python = folder.path().join("bin/python3");
             fs::remove_file(&python).ok();
             std::os::unix::fs::symlink(program, python).unwrap();
-            toolchain.check_patches(&cache)
+            toolchain.check_patches(&cache, Path::new("runner"))
         };
         for _ in 0..2 {
             let Err(Error::Problems(problems)) = check_with("/usr/bin/false") else {

@@ -490,7 +490,7 @@ impl World {
     }
 
     fn after_root_swap(&mut self, id: &InstanceId) {
-        if self.instance(id).state() == "RootVolumeReplaced" {
+        if self.instance(id).state() == "RootVolumeReplaced" && self.instance(id).is_running() {
             self.instance(id).volume_since = self.now;
             self.boot(id, "AutoScalingGroup", "AutoScalingGroup");
         }

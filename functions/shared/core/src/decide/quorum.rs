@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use super::cluster::Members;
 use crate::{
     InstanceId,
-    aws::{Indexes, InstanceStatus, is_staying},
+    aws::{Indexes, InstanceStatus, LifecycleActionResult, is_staying},
     config::Phase,
     records::InstanceRecord,
 };
@@ -79,10 +79,18 @@ impl Health {
             if member.state.provides_capacity() {
                 capacity += member.weight;
             }
-            match record.and_then(|record| record.status).or(machine.status()) {
+            let status = record.and_then(|record| record.status).or(machine.status());
+            // Auto Scaling may still show it as launching.
+            let was_let_in_failed = status == Some(InstanceStatus::Failed)
+                && record.is_some_and(|record| {
+                    record.run.answer() == Some(LifecycleActionResult::Continue)
+                });
+            match status {
                 Some(InstanceStatus::Held) => health.down.push(Down::Failed(instance)),
                 Some(InstanceStatus::Interrupted) => health.down.push(Down::Leaving(instance)),
-                _ if member.state.is_arriving() => health.down.push(Down::Launching(instance)),
+                _ if member.state.is_arriving() && !was_let_in_failed => {
+                    health.down.push(Down::Launching(instance))
+                }
                 _ if !machine.is_running() => health.down.push(Down::Stopped(instance)),
                 Some(InstanceStatus::Ready) => health.healthy.push(instance),
                 _ if is_busy => health.down.push(Down::Mending(instance)),
@@ -141,7 +149,35 @@ pub fn explain(group: &str, down: &[&Down]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{aws::names::INDEX_TAG, samples};
+    use crate::{
+        aws::names::INDEX_TAG,
+        records::{Outcome, RunKind},
+        samples,
+    };
+
+    #[test]
+    fn a_member_that_was_let_in_after_it_failed_is_down_while_it_still_shows_as_launching() {
+        let mut fleet = samples::fleet(&[(1, "InService"), (2, "Pending:Wait")]);
+        for (index, machine) in fleet.machines.values_mut().enumerate() {
+            machine.tags.insert(INDEX_TAG.into(), index.to_string());
+        }
+        let mut run = samples::run(RunKind::Launch);
+        run.conclude(samples::at(1), Outcome::Failed, None);
+        run.choose_answer(LifecycleActionResult::Continue);
+        let mut record = InstanceRecord::with_run(None, run);
+        record.status = Some(InstanceStatus::Failed);
+        let members = fleet.instances_of(&samples::config(""), "web");
+        let health = Health::of(
+            2,
+            2,
+            &members,
+            &[(samples::instance(2), Some(record))].into(),
+        );
+        assert_eq!(
+            health.in_the_way(&samples::instance(1), Phase::Peers, &[], 1),
+            [&Down::Mending(samples::instance(2))]
+        );
+    }
 
     #[test]
     fn a_member_on_standby_does_not_hide_one_that_has_died() {

@@ -15,6 +15,8 @@ from support import bases
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # nohup does the same with SIGHUP.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @dataclass(frozen=True)

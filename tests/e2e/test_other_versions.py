@@ -13,6 +13,8 @@ from support.waiting import eventually
 REPOSITORY = Path(__file__).parents[2]
 # A runner of job format 1, as git names its folder. A shallow clone does not have it.
 OLD_RUNNER = "adc8eaf:functions/runner"
+# It gives the runtime that came with that runner.
+OLD_LOCK = "adc8eaf:playbooks/web/fitout.lock"
 CONFIG = """
     [groups.web]
     launch = ["site.yml", "note.sh"]
@@ -57,7 +59,11 @@ def publish_changed(stack, release, change):
 
 def test_a_release_with_an_old_runner_still_launches_an_instance(stack, cloud, tmp_path):
     archive = subprocess.check_output(["git", "archive", "--format=tar.gz", OLD_RUNNER], cwd=REPOSITORY)
-    published = stack.publish(write_project(tmp_path, CONFIG, STEP_FILES | {"site.yml": PLAYBOOK}))
+    project = write_project(tmp_path, CONFIG, STEP_FILES | {"site.yml": PLAYBOOK})
+    lock = subprocess.check_output(["git", "show", OLD_LOCK], cwd=REPOSITORY)
+    (project / "fitout.lock").write_bytes(lock)
+    published = stack.publish(project)
+    assert (project / "fitout.lock").read_bytes() == lock
     runner = store(stack, "archives/{}.tar.gz", archive)
     release = publish_changed(stack, published, lambda release: release.update(runner=runner, job_format=1))
 

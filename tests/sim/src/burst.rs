@@ -1,5 +1,6 @@
 //! Many launches at once under rate limits, and what they would cost. `make bench` prints these.
 
+use fitout_core::records::keys;
 use serde_json::{Value, json};
 
 use crate::{Group, Outputs, Sim, Steps, World, scaling::Instance, world::SECOND};
@@ -135,10 +136,11 @@ pub fn requests_when_seeing(launches: usize, seen: usize) -> f64 {
         sim.settle(3600);
     }
     // Chance would hide any small difference. So nothing is throttled, and the launches begin at the same time, with
-    // the same luck and a cold function, whatever the size of the group.
+    // the same luck, a cold function and no earlier boot to go by, whatever the size of the group.
     let until_then = SET_UP_WITHIN - sim.world().now / SECOND;
     sim.run_for(until_then);
     sim.redeploy();
+    sim.world().delete_by_hand(&keys::release_history("web"));
     sim.world().rng.seed(1);
     sim.world().rate_limit = None;
     sim.world().calls.clear();

@@ -186,10 +186,12 @@ def _start_environment(kind: str, python: str, task: Login, session: Login) -> d
     """The variables that a server for this task starts with, or None if no server suits it."""
     env = {name: value for name, value in task.env.items() if CHANGES_PYTHON.match(name)}
     locale = {name: value for name, value in task.env.items() if LOCALE.match(name)}
-    if not env.items() <= session.env.items() or "/" in "".join(locale.values()):
+    version = interpreters.version(python)
+    # A wrapper script has no version.
+    if not version or not env.items() <= session.env.items() or "/" in "".join(locale.values()):
         return None
     base = task.env.get("PYTHONUSERBASE") or f"{task.env.get('HOME', '')}/.local"
-    packages = Path(base, "lib/python{}.{}/site-packages".format(*interpreters.version(python)))
+    packages = Path(base, "lib/python{}.{}/site-packages".format(*version))
     has_packages = os.path.exists(packages)  # noqa: PTH110 - `Path.exists` raises for some errors.
     # A server is root's, and must not run what another user has installed.
     if not packages.is_absolute() or "HOME" not in task.env or (has_packages and task.user):

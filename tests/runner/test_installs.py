@@ -142,6 +142,20 @@ def test_a_machine_that_is_kept_keeps_its_syncs_and_a_failed_run_updates_the_ind
     assert (index_updates(machine), is_indexed(machine, "single0")) == (1, True)
 
 
+def test_a_task_is_told_of_dpkgs_failure_in_apts_usual_words(machine):
+    tasks = f"""
+        - ansible.builtin.apt: {{name: {DAMAGED}}}
+          register: tried
+          failed_when: false
+        - ansible.builtin.assert:
+            that:
+              - said in tried.msg and said in tried.stderr and said in tried.stderr_lines
+          vars:
+            said: "E: Sub-process /usr/bin/dpkg returned an error code (1)"
+        """
+    machine.run({"site.yml": play(tasks)}).succeeded()
+
+
 def test_the_wrapper_gives_way_to_a_failed_library_and_to_the_machines_own_dpkg(machine):
     script = f"""
         echo damaged >{INSTALLS}/no-syncs.so

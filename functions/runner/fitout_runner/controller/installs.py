@@ -1,26 +1,34 @@
 """Has the run's accelerated installs apply to a task that does nothing but use apt."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable
 from typing import Any
 
 from fitout_runner.host.packages import Packages, calls_only_apt
 from fitout_runner.protocol.failure import Json
 
+# apt names the wrapper when dpkg fails, and a playbook may look for the usual sentence.
+WRAPPER = re.compile(r"(?<=Sub-process )\S+/installs(?=/usr/bin/dpkg\b)")
+MESSAGES = ("msg", "stdout", "stderr")
 
-@contextmanager
-def accelerated(packages: Packages, task: Any, module: str, arguments: Json) -> Iterator[None]:
+
+def accelerated(packages: Packages, task: Any, module: str, arguments: Json, run: Callable[[], Json]) -> Json:
     # An `async` task may begin after the run has ended.
     variables = packages.acceleration() if _uses_only_apt(module, arguments) and not task.async_val else {}
     if not variables:
-        yield
-        return
+        return run()
     own = task.environment
     task.environment = [variables, *(own if isinstance(own, list) else [own])]
     try:
-        yield
+        result = run()
     finally:
         task.environment = own
+    for key in MESSAGES:
+        if isinstance(text := result.get(key), str) and WRAPPER.search(text):
+            result[key] = WRAPPER.sub("", text)
+            if f"{key}_lines" in result:
+                result[f"{key}_lines"] = result[key].splitlines()
+    return result
 
 
 def _uses_only_apt(module: str, arguments: Json) -> bool:

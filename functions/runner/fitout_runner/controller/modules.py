@@ -82,8 +82,7 @@ def execute(
     try:
         if checking_image or not task.check_mode:
             _prepare(_packages(request, task), module, arguments, task.check_mode)
-        with installs.accelerated(_packages(request, task), task, module, arguments):
-            result = attempt()
+        result = installs.accelerated(_packages(request, task), task, module, arguments, attempt)
     except Failure as failure:
         return {"failed": True, "msg": failure.message}
     if result.get("failed") and _needs_a_new_python(module) and (cause := interpreters.too_old()):

@@ -15,7 +15,6 @@ SINGLES = [f"single{number}" for number in range(9)]
 # This one has the digest that its index says, but its files cannot be decompressed.
 DAMAGED = "zz-damaged"
 SCRIPTS = {
-    "preinst": "[ ! -e /run/before-unpacking ] || . /run/before-unpacking",
     "postinst": """
         mkdir -p /run/seen && cd /run/seen
         env >$DPKG_MAINTSCRIPT_PACKAGE.env

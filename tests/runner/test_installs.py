@@ -25,12 +25,6 @@ FILES = {
 }
 INSTALLS = "/var/lib/fitout/installs"
 INSTALL_SET = f"apt-get install -y {' '.join(SET)}"
-NOTE_LINKS = "readlink /tmp/apt-dpkg-install-*/* >>/run/links || true\n"
-# With one processor there is none to spare, and no copy is made.
-AWAIT_A_COPY = (
-    "[ $(nproc) = 1 ] || timeout 60 sh -c "
-    "'until readlink /tmp/apt-dpkg-install-*/* | grep -q ^/proc; do sleep 0.05; done'\n"
-)
 LIST_ETC = "find /etc -type f,l -printf '%p %C@\\n'"
 
 
@@ -52,7 +46,7 @@ def machine(host):
     eventually(lambda: not host.shell(f"ls {INSTALLS}/man-db-owed.*"))
     host.prepare(
         f"""
-        rm -rf /run/seen /run/links /run/before-unpacking /run/requests /var/cache/apt/archives/*.deb
+        rm -rf /run/seen /run/requests /var/cache/apt/archives/*.deb
         dpkg --purge {" ".join(SET + SINGLES)}
         install -o man /dev/null /tmp/mandb-runs
         """
@@ -76,15 +70,12 @@ def is_indexed(machine, package):
 def test_an_accelerated_install_leaves_what_a_plain_one_does(machine):
     script = f"{INSTALL_SET} && apt-get install -y single0 && {LIST_ETC} >/run/etc"
     state = "cat /var/lib/dpkg/status /var/lib/dpkg/info/part*; ls /var/cache/apt/archives/*; cat /opt/part*"
-    machine.write("/run/before-unpacking", NOTE_LINKS)
     machine.run({"go.sh": script}, accelerate=False, disposable=True).succeeded()
     assert (index_updates(machine), skipped_syncs(machine, "part0")) == (2, False)
-    assert "/proc" not in machine.read("/run/links")
     plain = (machine.shell(state), machine.read("/run/etc"), machine.read("/run/seen/part0.env"))
 
     machine.prepare(f"dpkg -P {' '.join(SET)} single0; apt-get clean")
     machine.prepare("install -o man /dev/null /tmp/mandb-runs; rm /var/cache/man/index.db")
-    machine.write("/run/before-unpacking", f'[ "$DPKG_MAINTSCRIPT_PACKAGE" != part0 ] || {AWAIT_A_COPY}')
     machine.run({"go.sh": f"{script} && ls {INSTALLS}/sync-owed"}, disposable=True).succeeded()
     assert (index_updates(machine), skipped_syncs(machine, "part0")) == (1, True)
     assert (machine.shell(state), machine.read("/run/etc")) == plain[:2]
@@ -92,7 +83,6 @@ def test_an_accelerated_install_leaves_what_a_plain_one_does(machine):
     assert machine.read("/run/seen/part0.dpkg").startswith("dpkg\n")
     assert "no-syncs.so" not in machine.read("/run/seen/part0.own")
     assert not machine.has(f"{INSTALLS}/sync-owed")
-    assert not machine.shell("ls -d /tmp/apt-dpkg-install-*")
     assert is_indexed(machine, "part6")
     assert is_indexed(machine, "single0")
 

@@ -158,12 +158,9 @@ impl World {
                 if rollout.check || !rollout.tags.is_empty() {
                     self.ledger.side_jobs.insert(target.run.clone());
                 }
-                // A batch that takes all of its targets at once may have been asked for as 100%.
-                let is_all = json!(target)["group_batch"].as_u64() == Some(u32::MAX.into());
-                self.ledger.batches.insert(
-                    target.run.clone(),
-                    if is_all { usize::MAX } else { rollout.batch },
-                );
+                // The rollout's own batch is cut to the number of its targets, and so may be less than was asked for.
+                let batch = target.group_batch.unwrap_or(rollout.batch);
+                self.ledger.batches.insert(target.run.clone(), batch);
             }
         } else if key.starts_with(keys::DEPLOYMENTS) {
             self.note_progress(

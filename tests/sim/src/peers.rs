@@ -170,6 +170,23 @@ impl World {
         {
             return;
         }
+        // A follower may have had that time already, at the hook before its root volume was replaced.
+        let leaving = &self.instances[id];
+        let has_served_by = |time| {
+            leaving
+                .in_service_at
+                .is_some_and(|at| at * 1000.0 < time as f64)
+        };
+        let waited_until = leaving
+            .actions
+            .iter()
+            .rev()
+            .find_map(|(token, opened, closed)| {
+                let was_waited_out = *token != action.token
+                    && has_served_by(*opened)
+                    && closed.saturating_add(5 * SECOND) >= opened + u64::from(allowed) * SECOND;
+                was_waited_out.then_some(*closed)
+            });
         for follower in self.followers_of(&group) {
             let instance = &self.instances[&follower];
             // One that has only just been let in is told next.
@@ -187,7 +204,10 @@ impl World {
                 });
             if has_served
                 && !has_failed
-                && last_told(instance).is_some_and(|told| told.shown(&group).contains(id))
+                && last_told(instance).is_some_and(|told| {
+                    told.shown(&group).contains(id)
+                        && waited_until.is_none_or(|until| told.began > until)
+                })
             {
                 self.violate(format!(
                     "promise 11: {id} was let go while {follower} still lists it"

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,6 @@ from pathlib import Path
 from fitout_runner.host.packages import APT_GET
 from fitout_runner.installs import man_db, stub_library, syncing
 from fitout_runner.protocol.job import Job
-from fitout_runner.services.cloud_init import BOOT_PHASES
 from fitout_runner.steps.context import Context
 
 DPKG = "/usr/bin/dpkg"
@@ -39,11 +37,6 @@ case " $* " in
     grep -qs setpriv {trigger} && true 2>/dev/null >{index_owed}.$$; then
     PATH={for_man_db}:$PATH {dpkg} --no-triggers --triggers-only man-db 2>/dev/null
   fi ;;
-esac
-"""
-DECOMPRESS = """\
-case " $* " in
-*" --unpack "*" --recursive "*) {decompression} $$ "$@" </dev/null >/dev/null 2>&1 & ;;
 esac
 """
 # A loader that cannot load the library may only complain, so it is tried first.
@@ -83,8 +76,7 @@ def accelerated(context: Context, folder: Path) -> Iterator[None]:
 
 def _install(job: Job, folder: Path, settings: Path) -> None:
     """The wrapper outlasts the run, so that an apt that a step has left in the background can finish."""
-    # Decompressing takes memory, which an instance that is serving has other uses for.
-    parts = [START, PUT_OFF_MAN_DB, *[DECOMPRESS] * (job.phase in BOOT_PHASES)]
+    parts = [START, PUT_OFF_MAN_DB]
     paths = {
         "folder": folder,
         "settings": settings,
@@ -94,8 +86,6 @@ def _install(job: Job, folder: Path, settings: Path) -> None:
     }
     _write(paths["for_man_db"] / "setpriv", b"#!/bin/sh\n")
     words = {name: shlex.quote(str(path)) for name, path in paths.items()}
-    decompression = str(Path(__file__).with_name("decompression.py"))
-    words["decompression"] = shlex.join([sys.executable, "-I", "-S", "-B", decompression])
     if job.disposable and (processor := stub_library.PROCESSORS.get(os.uname().machine)):
         parts.append(SKIP_SYNCS)
         words["loader"] = _loader_without_syncs(processor, folder)

@@ -111,3 +111,29 @@ fn a_launch_that_is_lost_before_its_answer_is_accepted_is_no_success() {
     assert_eq!(run.outcome(), Some(Outcome::Cancelled));
     assert!(run.result().unwrap().ok);
 }
+
+#[test]
+fn a_heartbeat_whose_reply_was_lost_does_not_let_a_denied_launch_run_again() {
+    let mut sim = launched(
+        0,
+        "",
+        Steps {
+            seconds: 250,
+            ..BROKEN
+        },
+        one_launch(),
+        Faults::default(),
+    );
+    sim.world().scale_to("web", 1);
+    sim.world().in_seconds(60, |world| {
+        world.unanswered_call = Some("autoscaling:RecordLifecycleActionHeartbeat")
+    });
+    for (second, tag) in [(240, None), (340, Group::default().tag)] {
+        sim.world().in_seconds(second, move |world| {
+            world.unanswered_call = None;
+            world.groups.values_mut().for_each(|group| group.tag = tag)
+        });
+    }
+    sim.settle(3600);
+    assert_eq!(executions(&sim, Phase::Launch).len(), 1);
+}

@@ -181,7 +181,8 @@ fn answer_denied(facts: &Facts, run: &Run) -> Decided {
     if !has_failed && time::between(since, facts.now) >= DENIAL_MAY_PASS {
         return update(run, |run| denial::overrule(facts, run));
     }
-    let silence = time::between(run.times.last_heartbeat, facts.now);
+    // A heartbeat whose reply was lost may have got through at any time before the answer was denied.
+    let silence = time::between(run.times.last_heartbeat.max(since), facts.now);
     if has_failed
         && run
             .pending_action
